@@ -1,0 +1,51 @@
+"""PCA and clustering for data that outgrows memory or one machine.
+
+>>> import dunsup as du
+>>> du.KMeans(2).fit_predict([[0.0], [1.0], [9.0]])
+array([0, 0, 1], dtype=int32)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from dunsup.apply import augment as augment
+    from dunsup.apply import write as write
+    from dunsup.data.dataset import Dataset as Dataset
+    from dunsup.engine.resources import configure as configure
+    from dunsup.errors import DataError as DataError
+    from dunsup.errors import DunsupWarning as DunsupWarning
+    from dunsup.errors import ModelFileError as ModelFileError
+    from dunsup.kmeans.estimator import KMeans as KMeans
+    from dunsup.pca.estimator import PCA as PCA
+    from dunsup.saving.archive import load as load
+    from dunsup.saving.archive import save as save
+
+# Names load on first use: the command line's help and a cluster's workers need few of them.
+_HOMES = {
+    "DataError": "errors",
+    "Dataset": "data.dataset",
+    "DunsupWarning": "errors",
+    "KMeans": "kmeans.estimator",
+    "ModelFileError": "errors",
+    "PCA": "pca.estimator",
+    "augment": "apply",
+    "configure": "engine.resources",
+    "load": "saving.archive",
+    "save": "saving.archive",
+    "write": "apply",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dunsup' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"dunsup.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

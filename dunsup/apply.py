@@ -1,0 +1,162 @@
+"""`augment` and `write`: a model's results beside the rows that they belong to."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dunsup.base import steps_of
+from dunsup.data.dataset import Dataset
+from dunsup.data.inputs import as_source
+from dunsup.data.output import OutputFolder, PartWriter
+from dunsup.data.select import names_in
+from dunsup.data.source import Opener
+from dunsup.engine.batch import Digest
+from dunsup.engine.passes import Rows
+from dunsup.errors import DataError
+from dunsup.scoring.attach import Attachment, attached_frame
+
+
+class Written(NamedTuple):
+    """What `write` wrote."""
+
+    rows: int
+    unassigned: int  #: rows that the model dropped: they have label -1, or NaN scores
+    clusters: dict[int, int]  #: rows in each cluster; empty for a PCA
+
+
+def augment(
+    model: Any,
+    data: Any,
+    keep: str | Sequence[str] | None = None,
+    prefix: str = "",
+    vector: str | None = None,
+) -> Any:
+    """The model's results for every row, beside the columns to keep.
+
+    Parameters
+    ----------
+    model : fitted estimator, or a Pipeline of them
+    data : any input
+    keep : names or globs, optional
+        By default, the columns that are not features.
+    prefix : str
+        Put before the names of the results, to avoid a clash.
+    vector : str, optional
+        Packs a PCA's scores into one list column of this name.
+
+    Returns
+    -------
+    DataFrame of shape (rows, kept + results), lazy for lazy input
+        The results are `PC1`, `PC2`, ..., or `cluster`, with `cluster_distance` or
+        `cluster_probability`.
+
+    Examples
+    --------
+    >>> import dunsup as du, pandas as pd
+    >>> shops = pd.DataFrame({"name": ["a", "b", "c"], "size": [1.0, 3.0, 9.0]})
+    >>> du.augment(du.KMeans(2, columns="size").fit(shops), shops)
+      name  cluster  cluster_distance
+    0    a        0               1.0
+    1    b        0               1.0
+    2    c        1               0.0
+    """
+    source = as_source(data)
+    return attached_frame(Attachment(steps_of(model), source, keep, prefix, vector), source)
+
+
+def write(
+    model: Any,
+    data: Any,
+    path: str | os.PathLike[str],
+    keep: str | Sequence[str] | None = None,
+    prefix: str = "",
+    vector: str | None = None,
+    *,
+    partition_by: str | Sequence[str] | None = None,
+    overwrite: bool | str = False,
+    storage_options: dict[str, Any] | None = None,
+) -> Written:
+    """Write what `augment` gives as a Parquet folder, in one pass.
+
+    The folder may not overlap the input. If the write fails, earlier output stays whole.
+
+    Parameters
+    ----------
+    model, data, keep, prefix, vector
+        As for `augment`.
+    path : folder or URL
+    partition_by : names, optional
+        Columns of the input, or "cluster", to split the output into `name=value` folders.
+    overwrite : bool or "partitions"
+        True replaces the files that dunsup wrote there, and no others. "partitions" replaces
+        only the partitions that this call writes.
+    storage_options : dict, optional
+        Passed to fsspec. By default, those of a `Dataset` on the same kind of store.
+
+    Returns
+    -------
+    Written
+        The counts of `rows`, of `unassigned` rows, and of rows in each of the `clusters`.
+
+    Examples
+    --------
+    >>> import dunsup as du, tempfile
+    >>> rows = [[1.0], [3.0], [9.0]]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     du.write(du.KMeans(2).fit(rows), rows, folder)
+    Written(rows=3, unassigned=0, clusters={0: 2, 1: 1})
+    """
+    source, url, keys = as_source(data), os.fspath(path), names_in(partition_by)
+    attachment = Attachment(steps_of(model), source, keep, prefix, vector, keys)
+    if set(keys) >= {*attachment.kept, *attachment.results}:
+        raise DataError("partition_by takes every column, and would leave none for the files.")
+    if storage_options is None and isinstance(data, Dataset):
+        storage_options = data.options_for(url)
+    folder = OutputFolder(url, source.locations(), overwrite, keys, storage_options)
+    blocks, opener = source.blocks(attachment.request)
+    try:
+        folder.begin()
+        rows = Rows(blocks)
+        counts, moves = rows.digest(_BlockWriter(opener, attachment, folder.writer), "Writing")
+        if not sum(rows.lengths):  # an empty result must never replace a full one
+            raise DataError(f"The data has no rows, so nothing was written.{source.why_empty()}")
+        folder.commit(moves)
+    finally:
+        folder.end()
+    unassigned = counts.pop(-1, 0)
+    return Written(sum(rows.lengths), unassigned, dict(sorted(counts.items())))
+
+
+@dataclass(frozen=True)
+class _BlockWriter:
+    open: Opener
+    attachment: Attachment
+    write: PartWriter
+
+    def __call__(self, part: Any, block: int) -> Iterator[Digest]:
+        counts: Counter[int] = Counter()
+        lengths = []
+
+        def tables() -> Iterator[pa.Table]:
+            for table in map(self.attachment, self.open(part)):
+                counts.update(_tally(table[self.attachment.results[0]]))
+                lengths.append(len(table))
+                yield table
+
+        moves = self.write(tables(), block)
+        yield Digest(sum(lengths), (counts, moves))
+
+
+def _tally(first_result: pa.ChunkedArray) -> dict[int, int]:
+    """Rows by label, where -1 also counts rows with no scores."""
+    if pa.types.is_list(first_result.type):
+        first_result = pa.compute.list_element(first_result, 0)
+    values = first_result.to_numpy()
+    if values.dtype.kind == "f":
+        return {-1: int(np.isnan(values).sum())}
+    return {label: int(n) for label, n in enumerate(np.bincount(values + 1), -1) if n}

@@ -1,0 +1,89 @@
+"""NumPy and Dask arrays as sources."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dunsup.data.lineage import files_read_by
+from dunsup.data.source import Opener, Request, Source, even_cuts
+from dunsup.engine.passes import Blocks
+from dunsup.errors import DataError
+from dunsup.kernels.jit import Array
+
+
+def _chunks(columns: list[int] | None, batch_rows: int, block: Any) -> Iterator[Array]:
+    if np.ma.isMaskedArray(block):
+        block = block.astype(float).filled(np.nan)
+    for rows in even_cuts(len(block), batch_rows):
+        yield np.asarray(block[rows] if columns is None else block[rows].take(columns, axis=1))
+
+
+class ArraySource(Source):
+    """A two-dimensional array in memory."""
+
+    lazy = False
+    named = False
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.roles = {f"x{j}": "data" for j in range(array.shape[1])}
+        self._type = pa.from_numpy_dtype(array.dtype)
+
+    def type_of(self, column: str) -> pa.DataType:
+        return self._type
+
+    def peek(self, column: str) -> pa.ChunkedArray:
+        return pa.chunked_array([np.asarray(self.array[:100, int(column[1:])])])
+
+    def blocks(self, request: Request) -> tuple[Blocks, Opener]:
+        n = len(self.array)
+        parts = [self.array[rows] for rows in even_cuts(n, request.block_rows(n))]
+        return Blocks(parts, [len(part) for part in parts], True, False), self.opener(request)
+
+    def opener(self, request: Request) -> Opener:
+        """The function that reads the chunks of one block."""
+        whole = request.columns == tuple(self.roles)
+        columns = None if whole else [int(name[1:]) for name in request.columns]
+        return partial(_chunks, columns, request.batch_rows)
+
+
+class DaskArraySource(ArraySource):
+    """A Dask array. Its row chunks are the blocks."""
+
+    lazy = True
+
+    def __init__(self, array: Any) -> None:
+        if array.ndim != 2:
+            raise DataError(
+                f"Expected a 2D array, got {array.ndim}D. Reshape your data: array[:, None] "
+                "makes one column."
+            )
+        if np.isnan(array.shape[1]):
+            array = array.copy().compute_chunk_sizes()
+        if array.dtype.kind not in "biuf":
+            if array.dtype.kind != "O":
+                raise DataError(f"The array holds {array.dtype}, and numbers are needed.")
+            array = array.astype(float)
+        super().__init__(array.rechunk({1: -1}) if array.numblocks[1] > 1 else array)
+
+    def peek(self, column: str) -> pa.ChunkedArray:
+        return pa.chunked_array([self.array.blocks[0].compute()[:100, int(column[1:])]])
+
+    def blocks(self, request: Request) -> tuple[Blocks, Opener]:
+        counts = [None if np.isnan(n) else int(n) for n in self.array.chunks[0]]
+        graph, parts = graph_of(self.array)
+        return Blocks(parts, counts, None not in counts, True, graph), self.opener(request)
+
+    def locations(self) -> Sequence[str]:
+        return files_read_by(self.array)
+
+
+def graph_of(collection: Any) -> tuple[dict[Any, Any], list[Any]]:
+    """The optimised graph of a Dask collection, and a reference to each of its partitions."""
+    from dask.task_spec import TaskRef
+
+    delayed = np.ravel(collection.to_delayed())
+    return dict(delayed[0].dask), [TaskRef(part.key) for part in delayed]

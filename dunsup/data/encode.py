@@ -1,0 +1,158 @@
+"""From Arrow columns to one matrix of floats: a category is its level number, and null is NaN."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dunsup.data.kinds import is_text, kind_of
+from dunsup.data.select import Leaf, field_of
+from dunsup.data.source import Chunk, Request, as_table
+from dunsup.data.vectors import floats, vector_matrix
+from dunsup.errors import DataError
+from dunsup.kernels.columns import row_major
+from dunsup.kernels.jit import Array
+
+#: The code of a value that is not among the levels.
+UNSEEN = -1.0
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def as_levels(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Values in the type that levels of their kind have: text, int64, float64 or boolean."""
+    type_ = values.type
+    if pa.types.is_dictionary(type_):
+        return as_levels(values.cast(type_.value_type))
+    if pa.types.is_floating(type_) or pa.types.is_decimal(type_):
+        values = values.cast(pa.float64())
+        return pc.if_else(pc.is_nan(values), None, pc.add(values, 0.0))  # so that -0.0 is 0.0
+    if pa.types.is_integer(type_):
+        return values.cast(pa.int64(), safe=False)
+    return values if pa.types.is_boolean(type_) or pa.types.is_null(type_) else values.cast(pa.string())
+
+
+def codes(values: pa.ChunkedArray, levels: pa.Array, name: str) -> Array:
+    """Level numbers. Dictionary codes differ between files, so only values are compared."""
+    if pa.types.is_dictionary(values.type) and values.num_chunks:
+        parts = []
+        for chunk in values.chunks:
+            dictionary, indices = chunk.dictionary, chunk.indices
+            if len(dictionary) > len(chunk):
+                return codes(values.cast(values.type.value_type), levels, name)
+            table = np.append(codes(pa.chunked_array([dictionary]), levels, name), np.nan)
+            if indices.null_count:
+                indices = indices.cast(pa.int32()).fill_null(-1)
+            parts.append(table.take(indices.to_numpy()))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    values = as_levels(values)
+    if values.type != levels.type and not pa.types.is_null(values.type):
+        if is_text(values.type) != is_text(levels.type) and len(levels):
+            raise DataError(
+                f"Column {name!r} held values like {levels[0].as_py()!r} at fit, and is now "
+                f"{values.type}. Convert it back."
+            )
+        common = pa.string() if is_text(values.type) else pa.float64()
+        values, levels = values.cast(common, safe=False), levels.cast(common, safe=False)
+    found = pc.index_in(values.cast(levels.type), levels).fill_null(int(UNSEEN)).to_numpy().astype(float)
+    if values.null_count:
+        found[values.is_null().to_numpy()] = np.nan
+    return np.asarray(found)
+
+
+def seconds(values: pa.ChunkedArray) -> Array:
+    """Times, dates and durations in seconds, whatever unit stores them."""
+    if pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("s"), safe=False)
+    ticks = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    return floats(ticks) / _PER_SECOND[values.type.unit]
+
+
+def times(values: Array, type_: pa.DataType) -> pa.Array:
+    """The inverse of `seconds`, to the microsecond."""
+    ticks = pa.array(np.round(values * 1e6), from_pandas=True).cast(pa.int64())
+    if pa.types.is_duration(type_) or pa.types.is_time(type_):
+        return ticks.cast(pa.duration("us") if pa.types.is_duration(type_) else pa.time64("us"))
+    return ticks.cast(pa.timestamp("us", getattr(type_, "tz", None)))
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Neighbouring features that come from one column or vector."""
+
+    leaf: Leaf
+    column: int
+    first: int
+    elements: list[int] | None
+    levels: pa.Array | None
+
+
+class Encoder:
+    """Turns chunks into (n, leaves) matrices. `levels` has an entry for each categorical leaf."""
+
+    def __init__(
+        self, leaves: Sequence[Leaf], levels: dict[str, pa.Array], extra: Sequence[str] = ()
+    ) -> None:
+        self.width = len(leaves)
+        self.columns = tuple(dict.fromkeys([*(leaf.column for leaf in leaves), *extra]))
+        self._levels = {leaf.name: levels[leaf.name] for leaf in leaves if leaf.name in levels}
+        narrow = {pa.float32(), pa.float16()} >= {leaf.type for leaf in leaves}
+        self.dtype: Any = np.float32 if narrow and not self._levels else np.float64
+        self._is_plain = not self._levels and tuple(leaf.name for leaf in leaves) == self.columns
+        self._categories = frozenset(self._levels) & frozenset(self.columns)
+        number = {name: j for j, name in enumerate(self.columns)}
+        self._runs = []
+        first = 0
+        for _, group in groupby(leaves, key=lambda leaf: (leaf.column, leaf.path)):
+            leaf, *_ = run = list(group)
+            elements = None if leaf.element is None else [each.element or 0 for each in run]
+            self._runs.append(_Run(leaf, number[leaf.column], first, elements, self._levels.get(leaf.name)))
+            first += len(run)
+        self._read_width = sum(run.leaf.length or 1 for run in self._runs) + len(extra)
+
+    def request(self, width: int = 1) -> Request:
+        """What to read, for work in which a row becomes up to `width` floats."""
+        return Request(self.columns, max(width, self._read_width, 1), self._categories)
+
+    def __call__(self, chunk: Chunk) -> Array:
+        if isinstance(chunk, np.ndarray) and self._is_plain:
+            return row_major(chunk.astype(self.dtype, copy=False))
+        columns = as_table(chunk, self.columns).columns
+        staged = np.empty((self.width, len(chunk)), self.dtype)
+        for run in self._runs:
+            leaf = run.leaf
+            values = field_of(columns[run.column], leaf.path)
+            if values.null_count == len(values):
+                staged[run.first : run.first + len(run.elements or [0])] = np.nan
+            elif run.elements is not None:
+                matrix = vector_matrix(values, leaf.length, leaf.vector)
+                if run.elements != list(range(leaf.length)):
+                    matrix = matrix[:, run.elements]
+                if len(self._runs) == 1:
+                    return row_major(matrix.astype(self.dtype, copy=False))
+                staged[run.first : run.first + len(run.elements)] = matrix.T
+            elif run.levels is not None:
+                staged[run.first] = codes(values, run.levels, leaf.name)
+            else:
+                staged[run.first] = _numbers(values, leaf)
+        return row_major(staged.T)
+
+    def unseen_value(self, chunk: Chunk, name: str, row: int) -> object:
+        """The value behind an `UNSEEN` code."""
+        run = next(run for run in self._runs if run.leaf.name == name)
+        values = as_table(chunk, self.columns).column(run.column)
+        return field_of(values, run.leaf.path)[row].as_py()
+
+
+def _numbers(values: pa.ChunkedArray, leaf: Leaf) -> Array:
+    if leaf.kind == "time":
+        return seconds(values)
+    if values.type != leaf.type and kind_of(values.type) not in ("number", "boolean"):
+        raise DataError(
+            f"Column {leaf.name!r} starts with numbers and goes on with values like "
+            f"{values.drop_null()[0].as_py()!r}. Convert it to one type."
+        )
+    return floats(values)

@@ -1,0 +1,44 @@
+"""What a column holds, as far as a model cares."""
+
+from typing import Literal
+
+import pyarrow as pa
+from pyarrow import types
+
+Kind = Literal["number", "boolean", "time", "category", "vector", "struct", "other"]
+
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
+
+
+def is_text(type_: pa.DataType) -> bool:
+    """Whether this is any of Arrow's string types."""
+    return bool(types.is_string(type_) or types.is_large_string(type_) or types.is_string_view(type_))
+
+
+def is_list(type_: pa.DataType) -> bool:
+    """Whether this is any of Arrow's list types."""
+    return bool(types.is_list(type_) or types.is_large_list(type_) or types.is_fixed_size_list(type_))
+
+
+def is_spark_vector(type_: pa.DataType) -> bool:
+    """Whether this is the struct that Spark ML stores its dense and sparse vectors in."""
+    return bool(types.is_struct(type_) and [field.name for field in type_] == _SPARK_VECTOR)
+
+
+def kind_of(type_: pa.DataType) -> Kind:
+    """Classify an Arrow type."""
+    if types.is_floating(type_) or types.is_integer(type_):
+        return "number"
+    if types.is_decimal(type_) or types.is_null(type_):
+        return "number"
+    if types.is_boolean(type_):
+        return "boolean"
+    if types.is_temporal(type_) and not types.is_interval(type_):
+        return "time"
+    if is_text(type_) or types.is_dictionary(type_) or types.is_binary(type_):
+        return "category"
+    if is_list(type_):
+        return "vector" if kind_of(type_.value_type) in ("number", "boolean") else "other"
+    if types.is_struct(type_):
+        return "vector" if is_spark_vector(type_) else "struct"
+    return "other"

@@ -1,0 +1,151 @@
+"""From names and globs to the single values that can be features."""
+
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from dunsup.data.kinds import Kind, is_spark_vector, kind_of
+from dunsup.data.source import Source
+from dunsup.data.vectors import vector_length
+from dunsup.errors import DataError, no_such_column
+
+
+class Leaf(NamedTuple):
+    """One value of each row: a plain column, a struct's field or a vector's element."""
+
+    name: str
+    column: str
+    type: pa.DataType
+    kind: Kind
+    path: tuple[str, ...] = ()  # the struct fields that lead to it
+    element: int | None = None
+    length: int = 0  # of its vector
+
+    @property
+    def vector(self) -> str:
+        """The name of the vector that holds it, or else its own."""
+        return ".".join((self.column, *self.path))
+
+
+def names_in(given: Any) -> list[str]:
+    """A parameter that holds one column name or several, as a list."""
+    if given is None:
+        return []
+    return [str(name) for name in ([given] if isinstance(given, str | int) else given)]
+
+
+def _spelled(source: Source, given: Any) -> list[str]:
+    """An array's columns can be given by position."""
+    names = names_in(given)
+    return names if source.named else [f"x{name}" if name.isdigit() else name for name in names]
+
+
+def match_columns(source: Source, given: Any, where: str = "columns") -> list[str]:
+    """Whole columns, in the order of the names and globs that match them."""
+    found: list[str] = []
+    for pattern in _spelled(source, given):
+        literal = pattern in source.roles
+        matches = [pattern] if literal else [n for n in source.roles if fnmatchcase(n, pattern)]
+        if not matches:
+            raise no_such_column(pattern, list(source.roles), where)
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+def leaves_of(source: Source, column: str) -> list[Leaf]:
+    """The values that one column expands to."""
+    return list(_expand(source, column, (), source.type_of(column)))
+
+
+def _expand(source: Source, column: str, path: tuple[str, ...], type_: pa.DataType) -> Iterator[Leaf]:
+    name, kind = ".".join((column, *path)), kind_of(type_)
+    if kind == "struct":
+        for field in type_:
+            yield from _expand(source, column, (*path, field.name), field.type)
+    elif kind == "vector":
+        if pa.types.is_fixed_size_list(type_):
+            length = type_.list_size
+        else:
+            length = vector_length(field_of(source.peek(column), path), name)
+        element = pa.float64() if is_spark_vector(type_) else type_.value_type
+        for j in range(length):
+            yield Leaf(f"{name}[{j}]", column, element, "number", path, j, length)
+    else:
+        is_number = kind == "category" and source.is_numeric_text(column)
+        yield Leaf(name, column, type_, "number" if is_number else kind, path)
+
+
+def field_of(values: pa.ChunkedArray, path: tuple[str, ...]) -> pa.ChunkedArray:
+    """A nested field, null wherever a struct above it is."""
+    for name in path:
+        values = values.flatten()[values.type.get_field_index(name)]
+    return values
+
+
+class Leaves:
+    """Looks leaves up by name, expanding each column only when it is asked about."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._expanded: dict[str, dict[str, Leaf]] = {}
+
+    def of(self, column: str) -> dict[str, Leaf]:
+        """The leaves of one column."""
+        if column not in self._expanded:
+            self._expanded[column] = {leaf.name: leaf for leaf in leaves_of(self.source, column)}
+        return self._expanded[column]
+
+    def _parents(self, name: str) -> list[str]:
+        starts = (name[: mark.start()] for mark in re.finditer(r"[.[]", name))
+        return [start for start in starts if start in self.source.roles]
+
+    def find(self, name: str) -> Leaf | None:
+        """The leaf with exactly this name."""
+        for column in [name] if name in self.source.roles else self._parents(name):
+            if name in self.of(column):
+                return self.of(column)[name]
+        return None
+
+    def match(self, given: Any, where: str) -> list[Leaf]:
+        """The leaves that names and globs stand for. Globs skip folder keys and the index."""
+        roles, found = self.source.roles, []
+        for pattern in _spelled(self.source, given):
+            if pattern in roles:
+                found += self.of(pattern).values()
+                continue
+            columns = [n for n, role in roles.items() if role == "data" and fnmatchcase(n, pattern)]
+            nested = [leaf for parent in self._parents(pattern) for leaf in self.of(parent).values()]
+            matches = [leaf for column in columns for leaf in self.of(column).values()]
+            matches = matches or leaves_named(nested, pattern)
+            if not matches:
+                raise no_such_column(pattern, [*roles, *(leaf.name for leaf in nested)], where)
+            found += matches
+        return list({leaf.name: leaf for leaf in found}.values())
+
+    def among(self, leaves: list[Leaf], given: Any, where: str) -> list[Leaf]:
+        """Those of `leaves` that names and globs stand for. Each must match at least one."""
+        found = set()
+        for pattern in _spelled(self.source, given):
+            matches = leaves_named(leaves, pattern)
+            if not matches and pattern in self.source.roles:
+                raise DataError(f"{where} names {pattern!r}, which is not a feature. Add it to columns.")
+            if not matches:
+                raise no_such_column(pattern, [leaf.name for leaf in leaves], where)
+            found.update(leaf.name for leaf in matches)
+        return [leaf for leaf in leaves if leaf.name in found]
+
+
+def leaves_named(leaves: Iterable[Leaf], pattern: str) -> list[Leaf]:
+    """The leaves that a name or glob stands for, itself or through what holds them."""
+    leaves = list(leaves)
+    exact = [
+        leaf
+        for leaf in leaves
+        if leaf.name == pattern or leaf.column == pattern or (leaf.path and f"{leaf.vector}.".startswith(f"{pattern}."))
+    ]
+    return exact or [
+        leaf for leaf in leaves if fnmatchcase(leaf.name, pattern) or fnmatchcase(leaf.column, pattern)
+    ]

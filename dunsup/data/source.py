@@ -1,0 +1,96 @@
+"""What every kind of input offers."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from dunsup.engine.passes import Blocks
+from dunsup.errors import DataError, listed
+from dunsup.kernels.jit import Array
+
+Role = Literal["data", "partition", "index"]
+#: Some rows of the requested columns. An array has them in the requested order.
+Chunk = pa.Table | Array
+Opener = Callable[[Any], Iterator[Chunk]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which columns to read. Sizes follow from the data alone, so any machine cuts it alike."""
+
+    columns: tuple[str, ...]
+    width: int  # the most floats that a row becomes on its way
+    categories: frozenset[str] = frozenset()  # columns that are best left as dictionaries
+
+    @property
+    def batch_rows(self) -> int:
+        """About 4 MB of rows, but enough to outweigh the work per column on wide data."""
+        fits = (1 << 19) // self.width
+        return min(max(fits, min(4000, 32 * fits), 16), 100_000)
+
+    def block_rows(self, rows: int) -> int:
+        """About 64 MB of rows. Less for a small input, so that it still runs in parallel."""
+        least, most = ((size // 8) // self.width + 1 for size in (2 << 20, 64 << 20))
+        return min(max(-(-rows // 16), least), max(most, self.batch_rows))
+
+
+class Source(ABC):
+    """A table with named, typed columns, that can be cut into blocks."""
+
+    lazy: bool
+    #: False for arrays, whose columns are called x0, x1, ...
+    named = True
+    roles: dict[str, Role]
+
+    @abstractmethod
+    def type_of(self, column: str) -> pa.DataType:
+        """The Arrow type of a column."""
+
+    @abstractmethod
+    def peek(self, column: str) -> pa.ChunkedArray:
+        """Some of a column's first values, not all null if that can be helped."""
+
+    @abstractmethod
+    def blocks(self, request: Request) -> tuple[Blocks, Opener]:
+        """The blocks, and the function that reads the chunks of one."""
+
+    def is_numeric_text(self, column: str) -> bool:
+        """Whether a text column stands for numbers, as the folders `month=01` to `month=12` do."""
+        return False
+
+    def why_missing(self, columns: Collection[str]) -> str:
+        """A sentence on where these columns' missing values come from, if that is known."""
+        return ""
+
+    def why_empty(self) -> str:
+        """A sentence on why there may be no rows, if that is known."""
+        return ""
+
+    def locations(self) -> Sequence[str]:
+        """URLs of the files and folders that this input reads."""
+        return ()
+
+
+def check_unique(names: Sequence[str], where: str = "The data") -> None:
+    """Refuse a table in which a name does not tell one column from another."""
+    if len(set(names)) < len(names):
+        twice = [repr(name) for name, count in Counter(names).items() if count > 1]
+        raise DataError(f"{where} has duplicate column names: {listed(twice)}. Rename them.")
+
+
+def even_cuts(rows: int, most: int) -> Iterator[slice]:
+    """Cut `rows` rows into near-equal runs of at most `most`. No rows give one empty run."""
+    count = max(1, -(-rows // most))
+    return (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
+
+
+def as_table(chunk: Chunk, columns: Sequence[str]) -> pa.Table:
+    """A chunk as an Arrow table."""
+    if isinstance(chunk, np.ndarray):
+        return pa.table([np.ascontiguousarray(column) for column in chunk.T], names=list(columns))
+    return chunk

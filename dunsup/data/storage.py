@@ -1,0 +1,39 @@
+"""File systems, through fsspec."""
+
+import os
+import re
+from typing import Any
+
+from fsspec import AbstractFileSystem
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+
+def shown(url: str) -> str:
+    """A URL without the password or the signed query that it may carry."""
+    return re.sub(r"\?[^/]*=.*", "", re.sub(r"://[^/]*@", "://", url)) if "://" in url else url
+
+
+def locate(url: str | os.PathLike[str], options: dict[str, Any] | None) -> tuple[AbstractFileSystem, str]:
+    """The file system of a path or URL, and the absolute path in it."""
+    url = os.fspath(url)
+    if "://" not in url:  # so that "::" in a local name is not read as a chain of protocols
+        return LocalFileSystem(), os.path.abspath(os.path.expanduser(url)).replace(os.sep, "/")
+    try:
+        filesystem, path = url_to_fs(url, **(options or {}))
+    except ImportError as error:
+        extra = ' Install dunsup with its "s3" extra.' if url.startswith("s3") else ""
+        raise ImportError(f"Cannot open {shown(url)}: {error}.{extra}") from None
+    filesystem.invalidate_cache()  # fsspec reuses file systems, and with them stale listings
+    return filesystem, path.rstrip("/") or "/"
+
+
+def is_local(filesystem: AbstractFileSystem) -> bool:
+    """Whether paths in it are this machine's own."""
+    return isinstance(filesystem, LocalFileSystem)
+
+
+def version_of(info: dict[str, Any]) -> tuple[int, str]:
+    """A file's size, and a mark that changes when the file does."""
+    mark = next((info[key] for key in ("ETag", "etag", "generation", "mtime") if key in info), "")
+    return info["size"], str(mark)

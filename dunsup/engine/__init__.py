@@ -1,0 +1,1 @@
+"""Passes over row blocks: scheduling, merging, caching and sampling."""

@@ -1,0 +1,79 @@
+"""The unit of work: a few thousand prepared rows, small enough to stay in the CPU's cache."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from dunsup.kernels.jit import Array, frozen
+
+
+@lru_cache(maxsize=24)
+def _ones(size: int) -> Array:
+    return frozen(np.ones(size))
+
+
+def unit_weights(n: int) -> Array:
+    """`n` read-only ones, shared between callers."""
+    return _ones(1 << n.bit_length())[:n]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The usable rows among rows `start` to `start + length` of block number `block`."""
+
+    values: Array  # (n, d), C order, float32 or float64
+    given_weights: Array | None = None  # (n,), all positive
+    block: int = 0
+    start: int = 0
+    length: int = 0
+    kept: Array | None = None  # (n,) offsets from `start`, if any row was left out
+    missing: Array | None = None  # missing values by column, then rows with any
+    weightless: int = 0  # rows left out for a weight of zero
+
+    @property
+    def weights(self) -> Array:
+        """(n,) weights, given or not."""
+        given = self.given_weights
+        return unit_weights(len(self.values)) if given is None else given
+
+    @property
+    def nbytes(self) -> int:
+        """What holding this batch costs."""
+        return sum(a.nbytes for a in (self.values, self.given_weights, self.kept) if a is not None)
+
+    def offsets(self, rows: Array) -> Array:
+        """Where these rows of `values` lie in the block."""
+        return self.start + (rows if self.kept is None else self.kept[rows])
+
+    def random(self, seed: int) -> np.random.Generator:
+        """Draws that depend on the seed and the batch's place, and not on who runs it."""
+        return np.random.default_rng([seed, self.block, self.start])
+
+
+@dataclass(frozen=True)
+class Digest:
+    """Stands in for a batch where the reader does the work itself, on rows that are not floats."""
+
+    length: int
+    summary: Any
+    nbytes: int = 0
+
+
+@dataclass(frozen=True)
+class RowBuffer:
+    """One result per row of an in-memory input, which a pass fills in place."""
+
+    values: Array  # (rows, ...)
+    starts: Array  # (blocks,)
+
+    def put(self, batch: Batch, results: Array) -> None:
+        """Store the results of a batch's usable rows."""
+        first = self.starts[batch.block] + batch.start
+        rows = self.values[first : first + batch.length]
+        rows[slice(None) if batch.kept is None else batch.kept] = results
+
+    def renumbered(self, numbers: Array) -> Array:
+        """The stored labels, each replaced by its entry in `numbers`. -1 stays."""
+        return np.append(numbers, -1).astype(np.int32).take(self.values)

@@ -1,0 +1,68 @@
+"""A sample in the driver's memory, which takes passes as the whole data does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dunsup.engine.batch import Batch
+from dunsup.engine.merging import Summariser, merge_all
+from dunsup.engine.sampling import Sample
+from dunsup.engine.scheduling import in_threads
+from dunsup.kernels.jit import Array, frozen
+
+#: Makes one pass over some rows, and returns the merged summary.
+Fold = Callable[[Summariser], Any]
+#: Multiply-adds that are worth handing to another thread.
+_TASK = 10_000_000
+
+
+@dataclass(frozen=True)
+class Points:
+    """Weighted rows. With a `cost` per row, in multiply-adds, passes are shared between threads."""
+
+    values: Array  # (m, d)
+    weights: Array  # (m,)
+    cost: int = 0
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Points":
+        """The rows of a sample, weighted to stand for all rows."""
+        return cls(frozen(sample.values), frozen(sample.weights))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def threaded(self, cost: int) -> "Points":
+        """The same rows, for work that is not already running on the pool's threads."""
+        return replace(self, cost=cost)
+
+    def fold(self, summarise: Summariser) -> Any:
+        """Make one pass. The pieces depend on the work alone, and so does the rounding."""
+        n = len(self)
+        pieces = 1 << min(4, max(0, (n * self.cost // _TASK).bit_length() - 1))
+        if pieces == 1:
+            return summarise(Batch(self.values, self.weights))
+        cuts = [slice(n * i // pieces, n * (i + 1) // pieces) for i in range(pieces)]
+        batches = [Batch(self.values[cut], self.weights[cut], start=cut.start) for cut in cuts]
+        return merge_all(*in_threads(summarise, batches))
+
+    def distinct(self, scale: Array) -> "Points":
+        """Each row once, in an order that depends on the values alone.
+
+        So on small data, neither the order of the rows nor the choice between repeating a row
+        and weighting it can change a result. `scale` makes the columns comparable.
+        """
+        direction = scale * np.sqrt(np.arange(2, len(scale) + 2) * np.pi)
+        order = np.argsort(np.einsum("ij,j->i", self.values, direction), kind="stable")
+        values = self.values.take(order, axis=0)
+        firsts = np.flatnonzero(np.append(True, (values[1:] != values[:-1]).any(axis=1)))
+        weights = np.add.reduceat(self.weights[order], firsts)
+        return Points(frozen(values.take(firsts, axis=0)), frozen(weights))
+
+
+def pick(chances: Array, count: int, random: np.random.Generator) -> Array:
+    """`count` row numbers, drawn with replacement in proportion to `chances`."""
+    ends = np.cumsum(chances)
+    return np.minimum(np.searchsorted(ends, random.random(count) * ends[-1], "right"), len(ends) - 1)

@@ -1,0 +1,141 @@
+"""How many threads and how much memory dunsup may use."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from dunsup.errors import check_count
+
+_CACHE_SHARE = 0.3
+
+
+def configure(
+    *, cache: int | str | None = None, threads: int | None = None, progress: bool | None = None
+) -> Any:
+    """Set the cache budget, the thread count or progress bars, for good or in a `with` block.
+
+    Parameters
+    ----------
+    cache : bytes, or text such as "2GB"
+        Memory for decoded blocks that a fit reuses; on a cluster, the total over all workers.
+        The default is 30% of the memory limit.
+    threads : int
+        Threads to use without a cluster. The default is the CPU allocation.
+    progress : bool
+        False hides progress bars, which otherwise show on a terminal and in a notebook.
+
+    Examples
+    --------
+    >>> import dunsup as du
+    >>> with du.configure(cache="1GB", threads=1):
+    ...     model = du.KMeans(2).fit([[0.0], [0.1], [5.0]])
+    """
+    import dask
+
+    given = {
+        "cache": None if cache is None else dask.utils.parse_bytes(cache),
+        "threads": None if threads is None else check_count("threads", threads),
+        "progress": progress,
+    }
+    return dask.config.set({f"dunsup.{k}": v for k, v in given.items() if v is not None})
+
+
+def setting(name: str) -> Any:
+    """A value from `configure`, from Dask's configuration files or from `DASK_DUNSUP__*`."""
+    import dask
+
+    return dask.config.get(f"dunsup.{name}", None)
+
+
+def thread_count() -> int:
+    """Threads for a pass that runs in this process."""
+    import dask.system
+
+    allocated = int(os.environ.get("SLURM_CPUS_PER_TASK", dask.system.CPU_COUNT))
+    chosen = setting("threads") or dask.config.get("num_workers", None)
+    return int(chosen or min(allocated, dask.system.CPU_COUNT))
+
+
+def cgroup_limits(membership: str, root: Path) -> Iterator[int]:
+    """The memory limits of a process's control groups and of all their ancestors."""
+    for line in membership.splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        top, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
+        for folder in (Path(group), *Path(group).parents):
+            file = top / folder.relative_to("/") / name
+            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
+                yield int(text)
+
+
+@cache
+def memory_limit() -> int:
+    """The least of this machine's memory and of the container's, Slurm's and ulimit's limits."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
+    if psutil.LINUX:
+        membership = Path("/proc/self/cgroup")
+        if membership.exists():
+            limits += cgroup_limits(membership.read_text(), Path("/sys/fs/cgroup"))
+        limits += [psutil.Process().rlimit(r)[0] for r in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
+    limits.append(int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20)
+    return min(limit for limit in limits if limit > 0)
+
+
+def cache_budget(client: Any) -> int:
+    """Bytes of decoded blocks that one fit may hold, here or on the workers of `client`."""
+    import dask
+
+    if (chosen := setting("cache")) is not None:
+        return int(dask.utils.parse_bytes(chosen))
+    if client is None:
+        return int(_CACHE_SHARE * memory_limit())
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return int(_CACHE_SHARE * sum(worker["memory_limit"] or 2 << 30 for worker in workers))
+
+
+def require_memory(size: float, what: str, alternative: str) -> None:
+    """Refuse an allocation that cannot fit, before it is made."""
+    if size > 1 << 27 and size > 0.8 * memory_limit():
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.1f} GB, and this process may use "
+            f"{memory_limit() / 1e9:,.1f} GB. {alternative}"
+        )
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread until the last of its concurrent users has left."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._controller: Any = None
+        self._limiter: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._controller is None:
+                import scipy.linalg  # noqa: F401  (it loads a BLAS of its own)
+                from threadpoolctl import ThreadpoolController
+
+                self._controller = ThreadpoolController().select(user_api="blas")
+            if self._users == 0:
+                self._limiter = self._controller.limit(limits=1)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._limiter.restore_original_limits()
+
+
+serial_blas = _SerialBlas()

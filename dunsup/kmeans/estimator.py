@@ -1,0 +1,209 @@
+"""The KMeans estimator."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dunsup.base import (
+    LABELS,
+    Clusterer,
+    Fitted,
+    NotConvergedWarning,
+    Transformer,
+    check_enough_rows,
+    order_by_size,
+)
+from dunsup.engine.points import Points
+from dunsup.engine.sampling import Sample, uniform_draw
+from dunsup.errors import DataError, check_amount, check_choice, check_count
+from dunsup.kernels.jit import Array
+from dunsup.kmeans.centers import Centers
+from dunsup.kmeans.lloyd import Rule, Solution, descend
+from dunsup.kmeans.search import Search, pilot_size, sample_size
+from dunsup.kmeans.seeding import SEEDINGS, Oversampling
+from dunsup.prepare.training import Training
+from dunsup.scoring.chain import Output, Step
+
+MOST_CLUSTERS = 20_000
+
+
+@dataclass(repr=False, eq=False)
+class KMeans(Clusterer, Transformer):
+    """k-means clustering: k-means|| seeding, mini-batch Lloyd, then passes over all rows.
+
+    Parameters
+    ----------
+    n_clusters : int
+    init : {"k-means||", "k-means++", "random"} or array of shape (clusters, features)
+        An array is in the columns' own units, and keeps its order.
+    n_init : int or "auto"
+        Restarts. "auto" makes up to 10, as far as they are cheap.
+    algorithm : {"minibatch", "lloyd"}
+        "minibatch" iterates on growing samples first. "lloyd" uses all rows from the seeds on.
+    max_iter : int
+        The most updates on all rows.
+    tol : float
+        Stop when another update would lower the inertia by less than this share. Where
+        passes are cheap or progress is fast, the fit goes further.
+    {shared}
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (clusters, features)
+        In the columns' own units, largest cluster first.
+    cluster_sizes_, within_ss_ : arrays of shape (clusters,)
+    inertia_, between_ss_, total_ss_ : float
+        Sums of squares in the clustered space, over all rows, for exactly these centres.
+    labels_ : array of shape (rows,)
+        Only after a fit in memory.
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> import dunsup as du
+    >>> model = du.KMeans(2).fit([[0.0], [1.0], [2.0], [10.0], [12.0]])
+    >>> model.cluster_centers_.ravel(), model.inertia_
+    (array([ 1., 11.]), 4.0)
+    >>> model.predict([[3.0], [9.0]])
+    array([0, 1], dtype=int32)
+    """
+
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: Any = "k-means||"
+    n_init: int | str = "auto"
+    algorithm: str = "minibatch"
+    max_iter: int = 300
+    tol: float = 1e-5
+
+    def _check(self) -> None:
+        if check_count("n_clusters", self.n_clusters) > MOST_CLUSTERS:
+            raise ValueError(f"n_clusters is limited to {MOST_CLUSTERS:,}, not {self.n_clusters:,}.")
+        if isinstance(self.init, str):
+            check_choice("init", self.init, list(SEEDINGS))
+        if self.n_init != "auto":
+            check_count("n_init", self.n_init)
+        check_choice("algorithm", self.algorithm, ["minibatch", "lloyd"])
+        check_count("max_iter", self.max_iter)
+        check_amount("tol", self.tol)
+
+    def _fit(self, training: Training) -> Fitted:
+        is_given = not isinstance(self.init, str)
+        plain = self.algorithm == "lloyd"
+        training.survey(pilot=0 if is_given and plain else pilot_size(self.n_clusters))
+        check_enough_rows(self.n_clusters, training)
+        search = self._search(training)
+        if is_given and plain:
+            starts = [self._given_centers(training)]
+        else:
+            starts = self._starts(training, search, *self._sample(training, search))
+        labels = training.label_buffer() if len(starts) == 1 else None
+        fold = partial(training.rows.fold, label="Lloyd's algorithm")
+        found = descend(fold, starts, search.factor, self._rule(training, search), labels)
+        fitted = self._attributes(training, min(found, key=lambda solution: solution.inertia))
+        if labels is not None:
+            fitted["labels_"] = labels.renumbered(fitted["_model"].numbers)
+        return fitted
+
+    def _search(self, training: Training) -> Search:
+        init = self.init if isinstance(self.init, str) else "given"
+        restarts = None if self.n_init == "auto" else int(self.n_init)
+        if self.algorithm == "lloyd" and init != "k-means||" and training.moments.rows > 100_000:
+            restarts = restarts or 1
+        return Search(int(self.n_clusters), training.recipe.factor, init, restarts, self.max_iter, training.seed)
+
+    def _rule(self, training: Training, search: Search) -> Rule:
+        cheapness = min(1.0, training.moments.rows * search.cost / 1e9)
+        tol = self.tol * cheapness**1.5
+        return Rule(self.max_iter, tol, tol / 300, self.algorithm == "minibatch", self.tol)
+
+    def _given_centers(self, training: Training) -> Array:
+        recipe, given = training.recipe, self.init
+        if isinstance(given, pd.DataFrame) and set(given.columns) == set(recipe.names):
+            given = given[recipe.names]
+        centers = np.asarray(given, float)
+        if centers.shape != (self.n_clusters, recipe.width) or not np.isfinite(centers).all():
+            raise DataError(
+                f"init must hold finite numbers in the shape {(self.n_clusters, recipe.width)}, "
+                f"clusters by features. Its shape is {centers.shape}."
+            )
+        return recipe.from_original(centers)
+
+    def _sample(self, training: Training, search: Search) -> tuple[Sample, Solution | None]:
+        """The rows for the mini-batches, and the centres whose inertia guided their draw."""
+        seen = training.moments
+        pilot = training.sample(pilot_size(search.k))
+        if pilot.complete:
+            return pilot, None
+        size = pilot.size if self.algorithm == "lloyd" else sample_size(search.k, len(search.factor), seen.rows)
+        draw, reference = uniform_draw(size, seen.rows, seen.weight, training.seed + 1), None
+        if search.init in ("k-means||", "k-means++"):
+            reference = search.reference(Points.of(pilot))
+            typical = max(reference.inertia, 1e-30 * training.total_squares, 1e-280) / seen.weight
+            draw = replace(draw, importance=Oversampling(reference.centers, search.factor, typical))
+        sample = training.rows.fold(draw, "Oversampling").sample()
+        return sample, reference if search.init == "k-means||" else None
+
+    def _starts(
+        self, training: Training, search: Search, sample: Sample, reference: Solution | None
+    ) -> list[Array]:
+        """Where the passes over all rows begin."""
+        first = sample.head(pilot_size(search.k))
+        points = Points.of(first)
+        if first.complete:
+            points = points.distinct(search.factor)
+        if search.init == "given":
+            starts = [self._given_centers(training)]
+        elif self.algorithm == "lloyd" and search.init != "k-means||":
+            return search.seeds(points)
+        else:
+            starts = search.restarted(points, reference)
+        if first.complete:  # no pass is cheaper than one over these rows, and they are all there is
+            rule = self._rule(training, search)
+            return starts if search.init == "given" else [descend(points.fold, starts[:1], search.factor, rule)[0].centers]
+        return [search.grown(sample, starts)]
+
+    def _attributes(self, training: Training, best: Solution) -> Fitted:
+        k = len(best.centers)
+        if (distinct := np.count_nonzero(best.sizes)) < k and best.inertia == 0:
+            training.warn(
+                f"The data has only {distinct} distinct row(s), fewer than the {k} clusters asked "
+                "for. The other clusters are empty.",
+                NotConvergedWarning,
+            )
+        elif not best.converged or distinct < k:
+            training.warn(
+                f"k-means did not converge in max_iter={self.max_iter} updates. Raise max_iter or tol.",
+                NotConvergedWarning,
+            )
+        order = order_by_size(best.sizes, best.centers) if isinstance(self.init, str) else np.arange(k)
+        return {
+            "_model": Centers(best.centers, training.recipe.factor, np.argsort(order).astype(np.int32)),
+            "cluster_centers_": training.recipe.to_original(best.centers[order]),
+            "cluster_sizes_": best.sizes[order],
+            "inertia_": best.inertia,
+            "within_ss_": best.within[order],
+            "total_ss_": training.total_squares,
+            "between_ss_": training.total_squares - best.inertia,
+            "n_iter_": min(best.passes, self.max_iter),
+        }
+
+    def _transformation(self) -> Step:
+        model = self._fitted_model
+        return self._step(model.distances, Output([f"distance_{j}" for j in range(len(model.points))]))
+
+    def _results(self) -> Step:
+        return self._step(self._fitted_model.matches, LABELS, Output("cluster_distance", np.float64))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of `X` about the centres, so that larger is better."""
+        return -self._total(X, self._fitted_model.squares, sample_weight)[0]
+
+    def summary(self) -> pd.DataFrame:
+        """Each cluster's size, share, sum of squares and centre, of shape (clusters, 3 + features)."""
+        table = self._size_table().assign(within_ss=self.within_ss_)
+        centers = pd.DataFrame(self.cluster_centers_, table.index, self.feature_names_in_)
+        return pd.concat([table, centers], axis=1)

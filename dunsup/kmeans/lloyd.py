@@ -1,0 +1,126 @@
+"""Lloyd's algorithm (1982), for any number of starts that share each pass. O(n k d) a pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dunsup.engine.batch import Batch, RowBuffer
+from dunsup.engine.merging import Together
+from dunsup.engine.points import Fold
+from dunsup.kernels.jit import Array
+from dunsup.kernels.nearest import nearest
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Summarises a batch as the (k, d + 2) sums of `nearest`."""
+
+    centers: Array
+    factor: Array
+    labels: RowBuffer | None = None
+
+    def __call__(self, batch: Batch) -> Array:
+        found = nearest(batch.values, batch.weights, self.centers, self.factor)
+        if self.labels is not None:
+            self.labels.put(batch, found.labels)
+        return found.sums
+
+
+@dataclass(frozen=True)
+class Farthest:
+    """Up to `count` distinct rows that lie farthest from their centres, and not on them."""
+
+    rows: Array
+    squares: Array
+    count: int
+
+    @classmethod
+    def among(cls, rows: Array, squares: Array, count: int) -> "Farthest":
+        values, firsts = np.unique(squares, return_index=True)
+        chosen = firsts[values > 0][::-1][:count]
+        return cls(rows[chosen], squares[chosen], count)
+
+    def merge(self, other: Self) -> "Farthest":
+        rows, squares = np.vstack([self.rows, other.rows]), np.append(self.squares, other.squares)
+        return self.among(rows, squares, self.count)
+
+
+@dataclass(frozen=True)
+class _FindFarthest:
+    centers: Array
+    factor: Array
+    count: int
+
+    def __call__(self, batch: Batch) -> Farthest:
+        squares = nearest(batch.values, batch.weights, self.centers, self.factor).squares
+        return Farthest.among(batch.values, squares, self.count)
+
+
+class Solution(NamedTuple):
+    """Centres, with the sums that a pass found for exactly these centres."""
+
+    centers: Array  # (k, d)
+    sums: Array  # (k, d + 2)
+    inertia: float
+    passes: int
+    converged: bool
+
+    @property
+    def sizes(self) -> Array:
+        """(k,) the weight in each cluster."""
+        return self.sums[:, -1]
+
+    @property
+    def within(self) -> Array:
+        """(k,) each cluster's sum of squares."""
+        return self.sums[:, -2]
+
+    @property
+    def moves(self) -> Array:
+        """(k, d) from each centre to the mean of its rows."""
+        return np.asarray(self.sums[:, :-2] / np.maximum(self.sums[:, -1:], 1e-300))
+
+
+class Rule(NamedTuple):
+    """When to stop: after `steps` updates, or once one would gain under `tol` of the inertia."""
+
+    steps: int
+    tol: float
+    floor: float = np.inf  # go on down to this gain while gains shrink fast, as that is cheap
+    hasten: bool = False  # overshoot while gains shrink slowly; below 2, the inertia still falls
+    enough: float = 0.0  # a gain that counts as converged, if the steps run out before `tol`
+
+
+def descend(
+    fold: Fold, starts: Sequence[Array], factor: Array, rule: Rule, labels: RowBuffer | None = None
+) -> list[Solution]:
+    """Iterate from each of the (k, d) `starts`. A single start can leave its `labels`."""
+    running = {number: (centers, np.inf) for number, centers in enumerate(starts)}
+    solutions: dict[int, Solution] = {}
+    squared = factor * factor
+    for passes in range(1, rule.steps + 2):
+        found = fold(Together([Assign(centers, factor, labels) for centers, _ in running.values()]))
+        for (number, (centers, last_gain)), sums in zip(list(running.items()), found, strict=True):
+            solution = Solution(centers, sums, float(sums[:, -2].sum()), passes, False)
+            moves = solution.moves
+            gain = float(np.vdot(moves * squared, sums[:, :-2]))
+            slow = gain > 0.3 * last_gain
+            moved = centers + (1.7 * moves if rule.hasten and slow else moves)
+            if not solution.sizes.all() and solution.inertia > 0 and passes <= rule.steps:
+                empty = np.flatnonzero(solution.sizes == 0)
+                rows = fold(_FindFarthest(centers, factor, len(empty))).rows
+                moved[empty[: len(rows)]] = rows
+                running[number] = moved, np.inf
+                continue
+            share = gain / solution.inertia if gain > 0 and (moved != centers).any() else 0.0
+            converged = share <= rule.tol + 1e-24
+            if (converged and (slow or share <= rule.floor)) or passes > rule.steps:
+                solutions[number] = solution._replace(converged=converged or share <= rule.enough)
+                del running[number]
+            else:
+                running[number] = moved, gain
+        if not running:
+            break
+    return [solutions[number] for number in range(len(starts))]

@@ -1,0 +1,122 @@
+"""The part of a k-means fit that runs on samples: restarts, then mini-batches that grow."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TypeVar
+
+import numpy as np
+
+from dunsup.engine.points import Points
+from dunsup.engine.sampling import Sample
+from dunsup.engine.scheduling import in_threads
+from dunsup.kernels.jit import Array
+from dunsup.kmeans.lloyd import Rule, Solution, descend
+from dunsup.kmeans.seeding import SEEDINGS, another_round
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_GROWTH = 4
+_inertia = attrgetter("inertia")
+
+
+def pilot_size(k: int) -> int:
+    """Rows in the first mini-batch."""
+    return max(16_000, 48 * k)
+
+
+def sample_size(k: int, d: int, rows: int) -> int:
+    """Rows in the last mini-batch, past which a pass over all the rows is the better buy."""
+    pilot = pilot_size(k)
+    return max(pilot, min(_GROWTH**2 * pilot, rows // 3, (1 << 25) // d))
+
+
+@dataclass(frozen=True)
+class Search:
+    """The settings of one fit."""
+
+    k: int
+    factor: Array
+    init: str
+    restarts: int | None  # None leaves it to the cost of a start
+    steps: int
+    seed: int
+
+    @property
+    def cost(self) -> int:
+        """Multiply-adds, or the like, for one row in one pass."""
+        return (self.k + 12) * (len(self.factor) + 6)
+
+    def _effort(self, points: Points) -> int:
+        """From 1 to 10: how many tries are cheap."""
+        return int(np.clip(1e8 / (len(points) * self.cost), 1, 10))
+
+    def _each(
+        self, points: Points, work: Callable[[Points, Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
+        """Share the items between threads, or else the rows."""
+        if len(items) > 1 and len(points) * self.cost > 2_000_000:
+            return in_threads(lambda item: work(points, item), items)
+        return [work(points.threaded(self.cost), item) for item in items]
+
+    def _settle(self, points: Points, centers: Array) -> Solution:
+        # Going far below the sample's own noise, which is about k / m, only fits that noise.
+        rule = Rule(min(self.steps, 60), min(1e-3, 0.03 * self.k / len(points)), hasten=True)
+        return descend(points.fold, [centers], self.factor, rule)[0]
+
+    def _seed(self, points: Points, number: int) -> Array:
+        return SEEDINGS[self.init](points, self.k, self.factor, np.random.default_rng([self.seed, number]))
+
+    def seeds(self, points: Points) -> list[Array]:
+        """First centres for each restart."""
+        return self._each(points, self._seed, range(self.restarts or self._effort(points)))
+
+    def reference(self, points: Points) -> Solution:
+        """Rough centres, for the round of oversampling on all rows to measure from."""
+        points = points.threaded(self.cost)
+        return descend(points.fold, [self._seed(points, 1 << 20)], self.factor, Rule(1, 0.0))[0]
+
+    def restarted(self, points: Points, reference: Solution | None) -> list[Array]:
+        """The centres that the restarts reach on the first mini-batch, best first."""
+
+        def run(points: Points, number: int) -> Solution:
+            if number or reference is None:
+                return self._settle(points, self._seed(points, number))
+            return self._round(points, reference.centers, self.k // 2 + 1, 0)
+
+        found = self._each(points, run, range(self.restarts or self._effort(points)))
+        found.sort(key=_inertia)
+        if self.init == "k-means||" and self.k > 1:
+            found[0] = self._improved(points, found[0], len(found))
+        return [solution.centers for solution in found]
+
+    def _round(self, points: Points, centers: Array, extra: int, number: int) -> Solution:
+        random = np.random.default_rng([self.seed, 1 << 21, number])
+        return self._settle(points, another_round(points, centers, self.factor, extra, random))
+
+    def _improved(self, points: Points, best: Solution, restarts: int) -> Solution:
+        """More rounds of k-means||, for as long as they pay."""
+        tries = 2 if restarts > 1 else 1
+        patience = restarts // 3
+        for number in range(1, 40, tries):
+            start, sizes = best.centers, [self.k // 3 + 2, self.k // 8 + 1][:tries]
+            found = self._each(
+                points,
+                lambda points, j: self._round(points, start, sizes[j], number + j),  # noqa: B023
+                range(tries),
+            )
+            gain = best.inertia - min(map(_inertia, found))
+            best = min(best, *found, key=_inertia)
+            if gain <= 0.05 * best.inertia / self.k and (patience := patience - 1) < 0:
+                break
+        return best
+
+    def grown(self, sample: Sample, starts: list[Array]) -> Array:
+        """Lloyd on ever larger batches. The runners-up get one batch to prove the first wrong."""
+        size, starts = pilot_size(self.k), starts[: 2 if len(starts) > 2 else 1]
+        while size < sample.size:
+            size = sample.size if 2 * _GROWTH * size > sample.size else _GROWTH * size
+            found = self._each(Points.of(sample.head(size)), self._settle, starts)
+            best = min(found, key=_inertia)
+            starts = [best.centers + best.moves]
+        return starts[0]

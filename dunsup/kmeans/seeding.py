@@ -1,0 +1,95 @@
+"""First centres: k-means|| (Bahmani et al. 2012), k-means++ (Arthur and Vassilvitskii 2007)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunsup.engine.batch import Batch
+from dunsup.engine.points import Points, pick
+from dunsup.kernels.jit import Array
+from dunsup.kernels.nearest import nearest
+from dunsup.kernels.ward import ward_merge
+from dunsup.kmeans.lloyd import Rule, descend
+
+_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Oversampling:
+    """A row's importance in the round of k-means|| that runs on all rows.
+
+    Half is its weight and half its share of the inertia, so a sample drawn this way stands for
+    the bulk of the data and still holds every small group that lies far from the centres.
+    """
+
+    centers: Array
+    factor: Array
+    typical: float  # the mean squared distance to a centre
+
+    def __call__(self, batch: Batch) -> Array:
+        squares = nearest(batch.values, batch.weights, self.centers, self.factor).squares
+        return np.asarray(batch.weights * (0.5 + squares * (0.5 / self.typical)))
+
+
+def squares_to(points: Points, centers: Array, factor: Array) -> Array:
+    """(m,) squared distances to the nearest centre."""
+    parts = points.fold(lambda batch: [nearest(batch.values, batch.weights, centers, factor).squares])
+    return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts))
+
+
+def _oversample(points: Points, squares: Array, count: int, random: np.random.Generator) -> Array:
+    """Up to `count` rows, drawn in proportion to their cost."""
+    chances = points.weights * squares
+    rows = np.unique(pick(chances, count, random))
+    return points.values[rows[chances[rows] > 0]].astype(float)
+
+
+def _filled(centers: Array, k: int) -> Array:
+    """With fewer distinct rows than clusters, the spare centres repeat the first."""
+    return centers if len(centers) == k else np.vstack([centers, centers[[0] * (k - len(centers))]])
+
+
+def _recluster(points: Points, candidates: Array, factor: Array, k: int, steps: int) -> Array:
+    """Weigh the candidates by the rows that they attract, and merge them into k centres."""
+    (weighed,) = descend(points.fold, [candidates], factor, Rule(steps, 1e-3))
+    used = weighed.sizes > 0
+    return _filled(ward_merge((weighed.centers + weighed.moves)[used], weighed.sizes[used], factor, k), k)
+
+
+def parallel(points: Points, k: int, factor: Array, random: np.random.Generator) -> Array:
+    """(k, d) centres by k-means||: rounds of oversampling, then reclustering."""
+    rounds = [points.values[pick(points.weights, 1, random)].astype(float)]
+    squares = np.full(len(points), np.inf)
+    while len(rounds[-1]) and (len(rounds) <= _ROUNDS or sum(map(len, rounds)) < k):
+        squares = np.minimum(squares, squares_to(points, rounds[-1], factor))
+        rounds.append(_oversample(points, squares, (2 * k + 2) // 3, random))
+    return _recluster(points, np.vstack(rounds), factor, k, 0)
+
+
+def another_round(
+    points: Points, centers: Array, factor: Array, extra: int, random: np.random.Generator
+) -> Array:
+    """Oversample beside settled centres, and recluster. This moves centres where Lloyd cannot."""
+    drawn = _oversample(points, squares_to(points, centers, factor), extra, random)
+    return _recluster(points, np.vstack([centers, drawn]), factor, len(centers), 3)
+
+
+def plus_plus(points: Points, k: int, factor: Array, random: np.random.Generator) -> Array:
+    """(k, d) centres by greedy k-means++: each is the best of a few draws."""
+    centers = [points.values[pick(points.weights, 1, random)].astype(float)]
+    squares = squares_to(points, centers[0], factor)
+    while len(centers) < k and len(drawn := _oversample(points, squares, 2 + int(np.log(k)), random)):
+        outcomes = [np.minimum(squares, squares_to(points, row[None], factor)) for row in drawn]
+        best = int(np.argmin([outcome @ points.weights for outcome in outcomes]))
+        centers.append(drawn[[best]])
+        squares = outcomes[best]
+    return _filled(np.vstack(centers), k)
+
+
+def at_random(points: Points, k: int, factor: Array, random: np.random.Generator) -> Array:
+    """(k, d) rows, drawn by weight without replacement."""
+    keys = random.exponential(size=len(points)) / points.weights
+    return _filled(points.values[np.argsort(keys)[:k]].astype(float), k)
+
+
+SEEDINGS = {"k-means||": parallel, "k-means++": plus_plus, "random": at_random}

@@ -1,0 +1,1 @@
+"""The preparation that every estimator shares: from `columns` to `sample_weight`."""

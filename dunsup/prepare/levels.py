@@ -1,0 +1,77 @@
+"""The levels of categorical columns, from all rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dunsup.data.encode import Encoder, as_levels
+from dunsup.data.select import Leaf, field_of
+from dunsup.data.source import as_table
+from dunsup.engine.batch import Digest
+from dunsup.errors import DataError
+from dunsup.prepare.weights import WeightedChunks
+
+MOST_ONE_HOT_LEVELS = 5_000
+MOST_LEVELS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The distinct values of one column. They are joined only when that pays for itself."""
+
+    name: str
+    most: int
+    pieces: tuple[pa.Array, ...]
+
+    def merge(self, other: Self) -> "Levels":
+        both = Levels(self.name, self.most, self.pieces + other.pieces)
+        if sum(map(len, both.pieces)) < 2 * len(both.pieces[0]):
+            return both
+        return Levels(self.name, self.most, (both.distinct(),))
+
+    def distinct(self) -> pa.Array:
+        """The values, in no order."""
+        pieces = [piece for piece in self.pieces if len(piece)] or [pa.array([], pa.string())]
+        types = {piece.type for piece in pieces}
+        if len(types) > 1 and pa.string() in types:
+            raise DataError(f"Column {self.name!r} mixes text and numbers. Convert it to one type.")
+        pieces = pieces if len(types) == 1 else [piece.cast(pa.float64()) for piece in pieces]
+        values = pieces[0] if len(pieces) == 1 else pc.unique(pa.chunked_array(pieces))
+        if len(values) > self.most:
+            raise DataError(
+                f"Column {self.name!r} has over {self.most:,} distinct values, such as "
+                f"{values[0].as_py()!r}. Leave it out, or group its rare values first."
+            )
+        return values
+
+
+@dataclass(frozen=True)
+class LevelReader:
+    """Finds the levels in the rows that a fit will use."""
+
+    chunks: WeightedChunks
+    leaves: Sequence[Leaf]
+    limits: Sequence[int]
+    others: Encoder | None  # the other features, when a gap in any drops the row
+
+    def __call__(self, part: Any, block: int) -> Iterator[Digest]:
+        for chunk, weights, _ in self.chunks(part):
+            table = as_table(chunk, self.chunks.columns)
+            columns = [field_of(table[leaf.column], leaf.path) for leaf in self.leaves]
+            usable = None if weights is None else weights > 0
+            if self.others is not None:
+                gaps = np.isnan(self.others(table.select(self.others.columns))).any(axis=1)
+                for column in columns:
+                    gaps |= column.is_null(nan_is_null=True).to_numpy()
+                usable = ~gaps if usable is None else usable & ~gaps
+            found = []
+            for leaf, most, column in zip(self.leaves, self.limits, columns, strict=True):
+                column = column if usable is None else column.filter(usable)
+                pieces = [as_levels(pc.unique(piece)).drop_null() for piece in column.chunks]
+                distinct = Levels(leaf.name, most, tuple(pieces))
+                found.append(Levels(leaf.name, most, (distinct.distinct(),)))
+            yield Digest(len(chunk), tuple(found))

@@ -1,0 +1,56 @@
+"""Column means, spreads and ranges that merge (Chan, Golub and LeVeque 1979)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dunsup.engine.batch import Batch
+from dunsup.kernels.columns import column_sums
+from dunsup.kernels.jit import Array
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of some rows. Each array has an entry per column."""
+
+    rows: int
+    weight: float
+    mean: Array
+    squares: Array  # weighted sum of squared deviations from the mean
+    low: Array
+    high: Array
+
+    def merge(self, other: Self) -> "Moments":
+        weight = self.weight + other.weight
+        with np.errstate(over="ignore", invalid="ignore"):  # overflow is reported once, at the end
+            gap = other.mean - self.mean
+            between = gap * gap * (self.weight * (other.weight / weight))
+            mean = self.mean + gap * (other.weight / weight)
+            squares = self.squares + other.squares + between
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Moments(self.rows + other.rows, weight, mean, squares, low, high)
+
+    @property
+    def divisor(self) -> float:
+        """n - 1, as in R. Weights too small to be repeats, such as shares, are scaled to n first."""
+        if self.weight >= 2:
+            return self.weight - 1
+        return self.weight * max(self.rows - 1, 1) / self.rows
+
+    @property
+    def variance(self) -> Array:
+        """Exactly zero for a constant column."""
+        return np.where(self.low < self.high, self.squares / self.divisor, 0.0)
+
+
+def moments(batch: Batch) -> Moments | None:
+    """Summarise one batch."""
+    if not len(batch.values):
+        return None
+    weight = float(len(batch.values) if batch.given_weights is None else batch.weights.sum())
+    sums, squares, low, high = column_sums(batch.values, batch.weights)
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap = sums / weight
+        squares = np.maximum(squares - sums * gap, 0.0)
+    return Moments(len(batch.values), weight, batch.values[0] + gap, squares, low, high)

@@ -1,0 +1,74 @@
+"""The parameters that every estimator shares."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dunsup.errors import check_amount, check_choice, check_count
+
+Names = str | Sequence[str] | Sequence[int] | None
+
+SHARED_PARAMETERS = """\
+columns, exclude : names or globs, optional
+    The features. By default, every column but folder keys, the index and the weights.
+missing : {"error", "drop", "mean"}
+    Dropped rows stay in every output, with label -1 or NaN scores.
+log : names or globs, optional
+    Columns to pass through a signed log1p.
+clip : (float, float), optional
+    Quantiles to winsorise at, such as (0.01, 0.99).
+one_hot : names or globs, optional
+    Categorical columns to expand into 0/1 features.
+unknown : {"error", "ignore"}
+    "ignore" gives a level that was not seen at fit all zeros.
+scale : bool or "all"
+    True uses z-scores, and leaves constant and one-hot columns alone. "all" scales dummies too.
+column_weights : {column: float}, optional
+    Multiplies the features of a column, after scaling.
+normalize : bool
+    Gives each row unit length, last of all.
+random_state : int, optional
+    Results repeat by default. None draws a fresh seed."""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Options:
+    """Which columns are features, and how to prepare them. See `SHARED_PARAMETERS`."""
+
+    columns: Names = None
+    exclude: Names = None
+    missing: str = "error"
+    log: Names = None
+    clip: tuple[float, float] | None = None
+    one_hot: Names = None
+    unknown: str = "error"
+    scale: bool | str = False
+    column_weights: Mapping[Any, float] | None = None
+    normalize: bool = False
+    random_state: Any = 0
+
+
+def check_options(options: Options) -> None:
+    """Refuse bad parameters before any data is read."""
+    check_choice("missing", options.missing, ["error", "drop", "mean"])
+    check_choice("unknown", options.unknown, ["error", "ignore"])
+    check_choice("scale", options.scale, [False, True, "all"])
+    check_choice("normalize", options.normalize, [False, True])
+    clip = options.clip
+    if clip is not None and not (np.shape(clip) == (2,) and 0 <= clip[0] < clip[1] <= 1):
+        raise ValueError(f"clip must be two quantiles, such as (0.01, 0.99), not {clip!r}.")
+    if not isinstance(options.column_weights, Mapping | None):
+        raise ValueError("column_weights must map column names to numbers.")
+    for name, weight in (options.column_weights or {}).items():
+        check_amount(f"column_weights[{name!r}]", weight)
+
+
+def seed_of(random_state: Any) -> int:
+    """One integer from any of scikit-learn's ways to give a random state."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(1 << 31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(1 << 31))
+    return check_count("random_state", random_state, 0)

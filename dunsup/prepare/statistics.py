@@ -1,0 +1,78 @@
+"""The fills, bounds and scales of a recipe, from summaries of the data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dunsup.engine.batch import Batch
+from dunsup.engine.sampling import Sample
+from dunsup.errors import DataError, listed
+from dunsup.kernels.jit import Array
+from dunsup.prepare.moments import Moments
+from dunsup.prepare.recipe import Recipe
+
+
+def present_sums(batch: Batch) -> tuple[Array, Array]:
+    """Each column's weighted sum and total weight, over the values that are not missing."""
+    present = ~np.isnan(batch.values)
+    return batch.weights @ np.where(present, batch.values, 0), batch.weights @ present
+
+
+def with_fill(recipe: Recipe, sums: Array, weights: Array) -> Recipe:
+    """The recipe that fills gaps with the column means."""
+    if empty := [repr(recipe.names[j]) for j in np.flatnonzero(weights == 0)]:
+        raise DataError(f"There are no values to take a mean of in {listed(empty)}. Leave it out.")
+    return replace(recipe, fill=sums / weights)
+
+
+def quantiles(values: Array, weights: Array, levels: tuple[float, ...]) -> Array:
+    """R's default quantiles, with a weight counting as repeats of its value. NaN is skipped."""
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    if not len(order):
+        return np.full(len(levels), np.nan)
+    ends = np.cumsum(weights[order])
+    ends *= max(1.0, len(order) / ends[-1])  # weights that are shares, not repeats
+    ranks = (ends[-1] - 1) * np.asarray(levels)
+    whole = np.floor(ranks)
+    below, above = (
+        values[order[np.minimum(np.searchsorted(ends, rank, "right"), len(order) - 1)]].astype(float)
+        for rank in (whole, whole + 1)
+    )
+    return np.asarray(below + (above - below) * (ranks - whole))
+
+
+def with_bounds(recipe: Recipe, sample: Sample, levels: tuple[float, float]) -> Recipe:
+    """The recipe that winsorises its numeric columns at these quantiles."""
+    bounds = np.repeat([[-np.inf], [np.inf]], len(recipe.inputs), axis=1)
+    firsts, weights = np.searchsorted(recipe.origins, np.arange(len(recipe.inputs))), sample.weights
+    for j, kind in enumerate(recipe.kinds):
+        if kind in ("number", "time"):
+            found = quantiles(sample.values[:, firsts[j]], weights, tuple(levels))
+            bounds[:, j] = np.where(np.isnan(found), bounds[:, j], found)
+    return replace(recipe, bounds=bounds)
+
+
+def check_magnitudes(recipe: Recipe, seen: Moments) -> None:
+    """Refuse columns whose squares do not fit in a float64."""
+    reach = np.maximum(np.abs(seen.low), np.abs(seen.high))
+    with np.errstate(over="ignore"):
+        spread = seen.high - seen.low
+        huge = (spread > 1e150) | ~np.isfinite(seen.squares * recipe.width)
+    for wrong, verb in ((huge, "overflow"), ((spread > 0) & (spread < 1e-150), "underflow")):
+        if wrong.any():
+            j = int(np.argmax(wrong))
+            raise DataError(
+                f"Column {recipe.names[j]!r} has values such as {reach[j]:.3g}, whose squares {verb}. "
+                "Rescale it, or filter those rows out if the value is a code for missing."
+            )
+
+
+def with_scales(recipe: Recipe, seen: Moments, scale: bool | str) -> Recipe:
+    """The recipe that turns columns into z-scores, before any column weights."""
+    deviation = np.sqrt(seen.variance)
+    scaled = deviation > 0
+    if scale != "all" and recipe.one_hot:
+        scaled &= ~np.isin(recipe.origins, recipe.one_hot)
+    weights = 1.0 if recipe.multiplier is None else recipe.multiplier
+    multiplier = weights / np.where(scaled, deviation, 1.0)
+    return replace(recipe, center=np.where(scaled, seen.mean, 0.0), multiplier=multiplier)

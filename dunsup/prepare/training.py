@@ -1,0 +1,246 @@
+"""The rows of one fit, and the recipe that is learned from them in as few passes as can be."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from dunsup.data.encode import Encoder
+from dunsup.data.select import Leaf, Leaves
+from dunsup.data.source import Source
+from dunsup.engine.batch import Batch, RowBuffer
+from dunsup.engine.merging import Summariser
+from dunsup.engine.passes import Rows
+from dunsup.engine.sampling import Draw, Sample, uniform_draw
+from dunsup.errors import DataError, DunsupWarning, listed
+from dunsup.prepare import statistics
+from dunsup.prepare.binding import BatchReader, Binding
+from dunsup.prepare.features import check_kind, check_not_identifier, choose_features
+from dunsup.prepare.levels import MOST_LEVELS, MOST_ONE_HOT_LEVELS, LevelReader
+from dunsup.prepare.moments import Moments, moments
+from dunsup.prepare.options import Options, check_options, seed_of
+from dunsup.prepare.recipe import Recipe
+from dunsup.prepare.weights import WeightedChunks, Weights
+
+#: For a method that takes more than numbers: the inputs' kinds, and any levels that are given.
+Typing = Callable[[Source, Sequence[Leaf]], tuple[list[str], dict[str, pa.Array]]]
+#: Work that rides on the survey pass. It gets each batch that has rows, and its moments.
+Rider = Callable[[Batch, Moments], Any]
+
+
+@dataclass(frozen=True)
+class _Survey:
+    rider: Rider | None
+    draw: Summariser | None
+
+    def __call__(self, batch: Batch) -> tuple[Any, ...]:
+        seen = moments(batch)
+        carried = self.rider(batch, seen) if self.rider and seen else None
+        return seen, batch.missing, batch.weightless, carried, self.draw and self.draw(batch)
+
+
+class Training:
+    """Chooses the features, learns the recipe, and serves the prepared rows to an estimator.
+
+    Levels, fills and clipping bounds take a pass each. Everything else comes from `survey`,
+    which an estimator calls first and shares with its own first pass.
+    """
+
+    moments: Moments
+    n_dropped: int
+
+    def __init__(
+        self, source: Source, options: Options, sample_weight: Any = None, typing: Typing | None = None
+    ) -> None:
+        check_options(options)
+        self.source, self.seed = source, seed_of(options.random_state)
+        self.weighted = sample_weight is not None
+        self.warnings: list[Warning] = []
+        self._options = options
+        self._pilot: Sample | None = None
+        finder = Leaves(source)
+        self._weights = Weights(source, sample_weight)
+        self.leaves = choose_features(finder, options, self._weights.columns)
+        self.recipe = self._first_recipe(finder, typing)
+        self.rows, self._chunks = self._open()
+        self._learn(finder)
+
+    def _positions(self, finder: Leaves, given: Any, where: str) -> tuple[int, ...]:
+        chosen = {leaf.name for leaf in finder.among(self.leaves, given, where)}
+        return tuple(j for j, leaf in enumerate(self.leaves) if leaf.name in chosen)
+
+    def _first_recipe(self, finder: Leaves, typing: Typing | None) -> Recipe:
+        options, source = self._options, self.source
+        one_hot = self._positions(finder, options.one_hot, "one_hot")
+        kinds, levels = typing(source, self.leaves) if typing else ([], {})
+        for j, leaf in enumerate(self.leaves):
+            if j in one_hot:
+                check_kind(source, leaf, ("category", "number", "boolean", "time"))
+            elif options.columns is None:
+                check_not_identifier(source, leaf)
+            if not typing:
+                if j not in one_hot:
+                    check_kind(source, leaf, ("number", "boolean"))
+                kinds.append("category" if j in one_hot else leaf.kind)
+        for j in self._positions(finder, options.log, "log"):
+            if kinds[j] != "number":
+                raise DataError(f"log names {self.leaves[j].name!r}, which is not a numeric feature.")
+        return Recipe(
+            inputs=tuple(leaf.name for leaf in self.leaves),
+            kinds=tuple(kinds),
+            missing="keep" if typing and options.missing == "error" else options.missing,
+            unknown=options.unknown,
+            vectors={leaf.vector: leaf.length for leaf in self.leaves if leaf.length},
+            array_width=None if source.named else len(source.roles),
+            levels=levels,
+            one_hot=one_hot,
+        )
+
+    def _open(self, width: int = 1) -> tuple[Rows, WeightedChunks]:
+        pairs = zip(self.leaves, self.recipe.kinds, strict=True)
+        coded = {leaf.name: None for leaf, kind in pairs if kind == "category"}
+        return self._weights.open(Encoder(self.leaves, coded, self._weights.columns).request(width))
+
+    def _use(self, recipe: Recipe, cache: bool = False) -> None:
+        self.recipe = recipe
+        binding = Binding(recipe, self.leaves, self._weights.columns)
+        self.dtype = np.dtype(binding.encoder.dtype)
+        row_bytes = recipe.width * self.dtype.itemsize + 8 * self.weighted
+        self.rows.read_with(BatchReader(self._chunks, binding), row_bytes if cache else 0)
+
+    def _learn(self, finder: Leaves) -> None:
+        options = self._options
+        self._learn_levels()
+        if self.recipe.width > 2 * len(self.leaves):  # dummies would outgrow the batches
+            passes = self.rows.passes
+            self.rows, self._chunks = self._open(self.recipe.width)
+            self.rows.passes += passes
+        if options.missing == "mean":
+            self._use(self.recipe)
+            sums = self.rows.fold(statistics.present_sums, "Finding means")
+            self._require_rows(sum(self.rows.lengths) > 0, 0)
+            self.recipe = statistics.with_fill(self.recipe, *sums)
+        self._use(replace(self.recipe, logged=self._positions(finder, options.log, "log")))
+        if options.clip is not None:
+            size = min(1_000_000, max(20_000, (1 << 23) // self.recipe.width))
+            self._look("Finding quantiles", pilot=size)
+            self._use(statistics.with_bounds(self.recipe, self.sample(size), options.clip))
+        if options.column_weights:
+            weights = np.ones(len(self.leaves))
+            for name, weight in options.column_weights.items():
+                weights[list(self._positions(finder, name, "column_weights"))] = weight
+            self.recipe = replace(self.recipe, multiplier=weights[self.recipe.origins])
+        if options.normalize:
+            if options.scale:
+                self._look("Finding scales")
+                self.recipe = statistics.with_scales(self.recipe, self.moments, options.scale)
+            self.recipe = replace(self.recipe, normalize=True)
+
+    def _learn_levels(self) -> None:
+        recipe = self.recipe
+        wanted = [j for j, kind in enumerate(recipe.kinds) if kind == "category"]
+        others = [leaf for j, leaf in enumerate(self.leaves) if j not in wanted]
+        wanted = [j for j in wanted if recipe.inputs[j] not in recipe.levels]
+        if not wanted:
+            return
+        limits = [MOST_ONE_HOT_LEVELS if j in recipe.one_hot else MOST_LEVELS for j in wanted]
+        gaps = Encoder(others, {}) if recipe.missing == "drop" else None
+        reader = LevelReader(self._chunks, [self.leaves[j] for j in wanted], limits, gaps)
+        found = {each.name: each.distinct().sort() for each in self.rows.digest(reader, "Finding levels")}
+        self.recipe = replace(recipe, levels=recipe.levels | found)
+        if empty := [repr(recipe.inputs[j]) for j in recipe.one_hot if not len(found[recipe.inputs[j]])]:
+            self._require_rows(sum(self.rows.lengths) > 0, 0)
+            raise DataError(f"No usable row has a value in {listed(empty)}, so it has no levels.")
+
+    def _require_rows(self, any_left: bool, weightless: int, missing: Any = None) -> None:
+        if any_left:
+            return
+        total = sum(self.rows.lengths)
+        if not total:
+            raise DataError(f"The data has no rows.{self.source.why_empty()}")
+        if weightless == total:
+            raise DataError("Every sample weight is zero. Give some rows a positive weight.")
+        counts = zip(self.recipe.inputs, () if missing is None else missing, strict=False)
+        raise DataError(
+            f"All {total:,} rows were dropped for missing values. Missing, by column: "
+            f"{listed(f'{name!r} ({n:,})' for name, n in counts if n) or 'in an earlier step'}."
+        )
+
+    def _look(self, label: str, rider: Rider | None = None, pilot: int = 0) -> Any:
+        """One pass that finds the moments, checks the rows and, if it can, draws a sample."""
+        most = self.rows.most_rows
+        draw = None
+        if pilot and most is not None and (most <= pilot or not self.weighted):
+            draw = uniform_draw(pilot, most, most, self.seed)
+        seen, missing, weightless, carried, drawn = self.rows.fold(_Survey(rider, draw), label)
+        if missing is not None and missing.any() and self.recipe.missing == "error":
+            absent = [leaf.column for leaf, n in zip(self.leaves, missing, strict=False) if n]
+            raise self.recipe.missing_error(missing, self.source.why_missing(absent))
+        self._require_rows(seen is not None, weightless, missing)
+        statistics.check_magnitudes(self.recipe, seen)
+        self.moments, self._pilot = seen, drawn and drawn.sample()
+        self.n_dropped = sum(self.rows.lengths) - weightless - seen.rows
+        self._weightless = weightless
+        return carried
+
+    def survey(
+        self, rider: Rider | None = None, pilot: int = 0, cache: bool = True, compare: bool = True
+    ) -> Any:
+        """Finish the recipe in one pass, and return the merged summary of `rider`.
+
+        `pilot` is the size of the first `sample` that will be asked for, and `cache` says that
+        more passes will follow. `compare` warns if one column's units would decide the result.
+        """
+        self._use(self.recipe, cache)
+        carried = self._look("Reading", rider, pilot)
+        options = self._options
+        if options.scale and not options.normalize:
+            self.recipe = statistics.with_scales(self.recipe, self.moments, options.scale)
+        if self.n_dropped > 0.1 * (total := self.n_dropped + self.moments.rows):
+            self.warn(
+                f"{self.n_dropped:,} of {total:,} rows ({self.n_dropped / total:.0%}) were dropped "
+                "for missing values. Consider missing='mean', or leaving the emptiest columns out."
+            )
+        if compare and not options.scale:
+            variance = self.moments.variance * self.recipe.factor**2
+            if np.count_nonzero(variance) > 1 and variance.max() > 0.95 * variance.sum():
+                self.warn(
+                    f"Column {self.recipe.names[variance.argmax()]!r} holds "
+                    f"{variance.max() / variance.sum():.1%} of the variance, so the others hardly "
+                    "count. If the columns are in different units, use scale=True."
+                )
+        return carried
+
+    def warn(self, message: str, kind: type[Warning] = DunsupWarning) -> None:
+        """Note a warning, which is raised once the model is complete, and kept with it."""
+        self.warnings.append(kind(message))
+
+    @property
+    def total_squares(self) -> float:
+        """The weighted sum of squared distances from the mean, in the analysed space."""
+        return float(self.moments.variance @ self.recipe.factor**2 * self.moments.divisor)
+
+    def sample(self, size: int) -> Sample:
+        """Up to `size` rows, with chances in proportion to weight. It takes a pass if it must."""
+        pilot, seen = self._pilot, self.moments
+        if pilot is None or not (pilot.complete or pilot.size >= 0.75 * size):
+            draw: Draw = uniform_draw(size, seen.rows, seen.weight, self.seed)
+            pilot = self._pilot = self.rows.fold(draw, "Sampling").sample()
+        return pilot.head(size)
+
+    def label_buffer(self) -> RowBuffer | None:
+        """Where a pass should leave the labels of in-memory input, if it will see every row."""
+        if self.source.lazy or self._weightless:
+            return None
+        return RowBuffer(np.full(sum(self.rows.lengths), -1, np.int32), self.rows.starts)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.rows.close()

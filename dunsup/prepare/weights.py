@@ -1,0 +1,105 @@
+"""Row weights, from a column or from beside the data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dunsup.data.arrays import graph_of
+from dunsup.data.kinds import kind_of
+from dunsup.data.select import match_columns
+from dunsup.data.source import Chunk, Opener, Request, Source, as_table
+from dunsup.data.vectors import floats
+from dunsup.engine.batch import Digest
+from dunsup.engine.passes import Blocks, Rows
+from dunsup.errors import DataError
+from dunsup.kernels.jit import Array
+
+
+@dataclass(frozen=True)
+class WeightedChunks:
+    """Reads a block as (chunk, weights, start), whichever way the weights were given."""
+
+    open: Opener
+    columns: tuple[str, ...]
+    weight_column: str | None = None
+    paired: bool = False  # each block comes as a pair with its weights
+
+    def __call__(self, part: Any) -> Iterator[tuple[Chunk, Array | None, int]]:
+        part, given = part if self.paired else (part, None)
+        start = 0
+        for chunk in self.open(part):
+            weights = None if given is None else np.asarray(given)[start : start + len(chunk)]
+            if self.weight_column is not None:
+                weights = floats(as_table(chunk, self.columns)[self.weight_column])
+            yield chunk, _checked(weights, self.weight_column), start
+            start += len(chunk)
+
+    def count(self, part: Any, block: int) -> Iterator[Digest]:
+        """Reads a block only to learn its length."""
+        return (Digest(len(chunk), None) for chunk, _, _ in self(part))
+
+
+class Weights:
+    """A `sample_weight` argument: None, a column's name, an array or a Dask collection."""
+
+    def __init__(self, source: Source, given: Any) -> None:
+        self._source = source
+        self._beside = None if isinstance(given, str) else given
+        self.columns = match_columns(source, given, "sample_weight") if isinstance(given, str) else []
+        if [kind_of(source.type_of(name)) for name in self.columns] not in ([], ["number"], ["boolean"]):
+            raise DataError(f"The weight column {given!r} must hold one number for each row.")
+
+    def open(self, request: Request) -> tuple[Rows, WeightedChunks]:
+        """The source's rows, and the reader of their chunks. `request` must include `columns`."""
+        blocks, opener = self._source.blocks(request)
+        rows, chunks = Rows(blocks), WeightedChunks(opener, request.columns, next(iter(self.columns), None))
+        if self._beside is None:
+            return rows, chunks
+        if not blocks.exact:
+            rows.digest(chunks.count, "Counting rows")
+        rows.blocks = _with_weights(blocks, rows.lengths, self._beside)
+        return rows, replace(chunks, paired=True)
+
+
+def _checked(weights: Array | None, column: str | None = None) -> Array | None:
+    """Weights as float64, if they are all finite and none is negative."""
+    if weights is None:
+        return None
+    weights = np.asarray(weights, float)
+    if len(weights) and not (weights.min() >= 0 and weights.max() < np.inf):
+        bad = weights[~(np.isfinite(weights) & (weights >= 0))][0]
+        name = "sample_weight" if column is None else f"The weight column {column!r}"
+        what = "a negative weight" if bad < 0 else "a missing or infinite weight"
+        raise DataError(f"{name} has {what} ({bad}). Weights must be finite, and zero or more.")
+    return weights
+
+
+def _with_weights(blocks: Blocks, lengths: list[int], weights: Any) -> Blocks:
+    """Blocks whose parts are pairs of rows and their weights, from an array or a Dask collection."""
+    is_dask = hasattr(weights, "__dask_graph__")
+    if is_dask and not blocks.lazy:
+        weights, is_dask = weights.compute(), False
+    if not is_dask:
+        weights = np.asarray(weights, float)
+        weights = np.full(sum(lengths), weights) if weights.ndim == 0 else weights
+    elif hasattr(weights, "to_dask_array"):
+        weights = weights.astype(float).to_dask_array(lengths=True)
+    elif np.isnan(weights.shape).any():
+        weights = weights.copy().compute_chunk_sizes()
+    if weights.shape != (sum(lengths),):
+        raise DataError(
+            f"sample_weight has shape {weights.shape}, and the data has {sum(lengths):,} rows. "
+            "Give one weight per row, or the name of a column."
+        )
+    if is_dask:
+        graph, pieces = graph_of(weights.rechunk((tuple(lengths),)))
+    else:
+        graph, pieces = {}, np.split(weights, np.cumsum(lengths[:-1]))
+    parts: list[Any] = list(zip(blocks.parts, pieces, strict=True))
+    if blocks.lazy:
+        from dask.task_spec import List
+
+        parts = [List(*pair) for pair in parts]
+    return replace(blocks, parts=parts, most_rows=lengths, exact=True, graph=blocks.graph | graph)

@@ -1,0 +1,142 @@
+"""`save` and `load`."""
+
+import io
+import json
+import os
+import posixpath
+import uuid
+import zipfile
+import zlib
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from dunsup import __version__
+from dunsup.base import estimators_of
+from dunsup.data.storage import is_local, locate, shown
+from dunsup.errors import ModelFileError
+from dunsup.kernels.jit import Array
+from dunsup.saving.codec import decode, encode
+
+FORMAT_VERSION = 1
+#: The most bytes that a model may unpack to.
+MOST_BYTES = 4 << 30
+_HEADER = "model.json"
+
+
+def save(model: Any, path: str | os.PathLike[str], storage_options: dict[str, Any] | None = None) -> None:
+    """Save a fitted estimator, or a Pipeline of them, as one file that later releases will open.
+
+    The file holds no pickle, no credentials and no path. If saving fails, a file that was
+    already at `path` stays whole.
+
+    Examples
+    --------
+    >>> import dunsup as du, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     du.save(du.KMeans(2).fit([[0.0], [1.0], [9.0]]), f"{folder}/model.dunsup")
+    ...     du.load(f"{folder}/model.dunsup").predict([[8.0]])
+    array([1], dtype=int32)
+    """
+    estimators_of(model)
+    content = _packed(model)
+    filesystem, target = locate(path, storage_options)
+    if not is_local(filesystem):  # an object appears whole or not at all
+        filesystem.pipe_file(target, content)
+        return
+    if os.path.isdir(target):
+        raise IsADirectoryError(f"{target} is a folder. Name a file, such as {target}/model.dunsup.")
+    os.makedirs(posixpath.dirname(target), exist_ok=True)
+    draft = f"{target}.{uuid.uuid4().hex[:8]}.tmp"
+    try:
+        filesystem.pipe_file(draft, content)
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+
+
+def _packed(model: Any) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+
+        def add(name: str, content: bytes) -> str:
+            # With no date in it, the same model always gives the same bytes.
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
+            return name
+
+        def keep(array: Array) -> str:
+            np.save(content := io.BytesIO(), array, allow_pickle=False)
+            return add(f"arrays/{len(archive.filelist)}.npy", content.getvalue())
+
+        header = {"format": "dunsup", "format_version": FORMAT_VERSION, "written_by": __version__}
+        add(_HEADER, json.dumps(header | {"model": encode(model, keep)}, allow_nan=False).encode())
+        _check_size(archive, "The model")
+    return buffer.getvalue()
+
+
+def _check_size(archive: zipfile.ZipFile, what: str) -> None:
+    if (size := sum(member.file_size for member in archive.filelist)) > MOST_BYTES:
+        raise ModelFileError(
+            f"{what} unpacks to {size / 2**30:,.1f} GiB, and the limit is {MOST_BYTES >> 30} GiB."
+        )
+
+
+def load(path: str | os.PathLike[str], storage_options: dict[str, Any] | None = None) -> Any:
+    """Open a file from `save`. Loading runs no code from the file.
+
+    Raises `ModelFileError` if the file is damaged, is no model, or comes from a newer dunsup.
+
+    Examples
+    --------
+    >>> import dunsup as du
+    >>> model = du.load("segments.dunsup")  # doctest: +SKIP
+    """
+    filesystem, target = locate(path, storage_options)
+    name = shown(os.fspath(path))
+    if not filesystem.isfile(target):
+        raise FileNotFoundError(f"No model file at {name}.")
+    with filesystem.open(target) as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _unpacked(archive, name)
+        except ModelFileError:
+            raise
+        except _DAMAGE as error:
+            raise ModelFileError(
+                f"{name} is damaged, or is not a dunsup model ({type(error).__name__}: {error}). "
+                "Restore it, or save the model again."
+            ) from None
+
+
+# What zipfile, json, NumPy and `decode` raise on bytes that are not what they should be.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+)
+
+
+def _unpacked(archive: zipfile.ZipFile, name: str) -> Any:
+    _check_size(archive, name)
+    header = json.loads(archive.read(_HEADER))
+    if header["format_version"] > FORMAT_VERSION:
+        raise ModelFileError(
+            f"{name} has format version {header['format_version']}, from a newer dunsup "
+            f"({header.get('written_by')}). This one reads up to version {FORMAT_VERSION}: upgrade it."
+        )
+
+    def fetch(member: str) -> Array:
+        return np.asarray(np.load(io.BytesIO(archive.read(member)), allow_pickle=False))
+
+    model = decode(header["model"], fetch)
+    for estimator in estimators_of(model):
+        estimator._check_loaded()
+    return model

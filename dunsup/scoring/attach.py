@@ -1,0 +1,188 @@
+"""Results beside the input's own columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dunsup.data.arrays import DaskArraySource
+from dunsup.data.frames import FrameSource
+from dunsup.data.kinds import is_text, kind_of
+from dunsup.data.select import leaves_of, match_columns
+from dunsup.data.source import Chunk, Opener, Source, as_table
+from dunsup.errors import DataError, listed
+from dunsup.kernels.jit import Array
+from dunsup.scoring.chain import Chain, Step
+from dunsup.scoring.results import in_memory, joined_results, lazy_frame
+
+
+class Attachment:
+    """Turns a chunk into the kept columns followed by the results."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        source: Source,
+        keep: Any,
+        prefix: str,
+        vector: str | None,
+        also: Sequence[str] = (),
+    ) -> None:
+        self.chain = Chain(steps, source)
+        self.kept = _others(self.chain, source) if keep is None else match_columns(source, keep, "keep")
+        is_matrix = [not isinstance(output.names, str) for output in self.chain.outputs]
+        if vector is not None and not any(is_matrix):
+            raise ValueError("vector= packs the scores of a PCA, and this model gives none.")
+        self._names = [
+            [prefix + name for name in ([vector] if matrix and vector else output.columns)]
+            for output, matrix in zip(self.chain.outputs, is_matrix, strict=True)
+        ]
+        self._packed = vector is not None
+        self.results = [name for names in self._names for name in names]
+        self.kept += match_columns(
+            source, [n for n in also if n not in (*self.kept, *self.results)], "partition_by"
+        )
+        if clashes := [repr(name) for name in self.results if name in self.kept]:
+            raise DataError(
+                f"The data already has {listed(clashes)}. Name the results apart with prefix=, such "
+                "as prefix='new_', or leave the old columns out with keep=."
+            )
+        request = self.chain.request()
+        columns = tuple(dict.fromkeys([*request.columns, *self.kept]))
+        width = request.width + sum(_floats_in(source.type_of(name)) for name in self.kept)
+        categories = request.categories - set(self.kept)
+        self.request = replace(request, columns=columns, width=width, categories=categories)
+        self.types = {name: source.type_of(name) for name in self.kept}
+
+    def result_columns(self, results: Sequence[Array]) -> dict[str, pa.Array]:
+        """The chain's outputs, by their final names."""
+        columns = {}
+        for names, values in zip(self._names, results, strict=True):
+            if values.ndim == 2 and self._packed:
+                packed = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+                columns[names[0]] = packed.cast(pa.list_(packed.type.value_type))
+            else:
+                rows = np.ascontiguousarray(values.reshape(len(values), len(names)).T)
+                columns.update(zip(names, map(pa.array, rows), strict=True))
+        return columns
+
+    def __call__(self, chunk: Chunk) -> pa.Table:
+        features = len(self.chain.columns)
+        if isinstance(chunk, np.ndarray):
+            results = self.chain(chunk[:, :features])
+        else:
+            results = self.chain(chunk.select(range(features)))
+        table = as_table(chunk, self.request.columns) if self.kept else None
+        kept = {name: _as_type(table[name], type_) for name, type_ in self.types.items()}  # type: ignore[index]
+        return pa.table(kept | self.result_columns(results))
+
+    def empty_results(self) -> dict[str, pa.Array]:
+        """The result columns, with no rows."""
+        return self.result_columns([np.empty(o.shape(0), o.dtype) for o in self.chain.outputs])
+
+
+def _as_type(values: pa.ChunkedArray, type_: pa.DataType) -> pa.ChunkedArray:
+    """Partitions of one frame can differ in type, as when one is all null."""
+    if pa.types.is_dictionary(values.type):
+        type_ = pa.dictionary(pa.int32(), values.type.value_type, values.type.ordered)
+        if pa.types.is_null(values.type.value_type):
+            return pa.chunked_array([pa.nulls(len(values), pa.dictionary(pa.int32(), pa.string()))])
+    elif pa.types.is_decimal(values.type) and values.type != type_:
+        return values
+    return values if values.type == type_ else values.cast(type_)
+
+
+def _floats_in(type_: pa.DataType) -> int:
+    """A rough size of one value, in floats."""
+    if kind_of(type_) in ("number", "boolean", "time"):
+        return 1
+    return getattr(type_, "list_size", 4 if kind_of(type_) == "category" else 64)
+
+
+def _others(chain: Chain, source: Source) -> list[str]:
+    """The columns that are not wholly features."""
+    return [
+        column
+        for column in source.roles
+        if column not in chain.columns
+        or (
+            kind_of(source.type_of(column)) == "struct"
+            and any(leaf.name not in chain.features for leaf in leaves_of(source, column))
+        )
+    ]
+
+
+def _pandas_type(type_: pa.DataType) -> Any:
+    """Types that hold every value, so that no partition's nulls turn identifiers into floats."""
+    if pa.types.is_integer(type_):
+        return pd.api.types.pandas_dtype(str(type_).replace("uint", "UInt").replace("int", "Int"))
+    if pa.types.is_boolean(type_):
+        return pd.BooleanDtype()
+    plain = pa.types.is_floating(type_) or pa.types.is_timestamp(type_) or is_text(type_)
+    return None if plain else pd.ArrowDtype(type_)
+
+
+def _to_pandas(kept: dict[str, Any], results: dict[str, Any], index: Any) -> pd.DataFrame:
+    columns = {}
+    for name, values in kept.items():
+        if pa.types.is_dictionary(values.type):
+            values = values.cast(values.type.value_type)
+        columns[name] = values.to_pandas(types_mapper=_pandas_type).array
+    for name, values in results.items():
+        is_list = pa.types.is_list(values.type)
+        columns[name] = pd.arrays.ArrowExtensionArray(values) if is_list else np.array(values)
+    return pd.DataFrame(columns, index=index, copy=False)
+
+
+def _from_chunks(attachment: Attachment, chunks: Iterator[Chunk], index: Any) -> pd.DataFrame:
+    table = pa.concat_tables(map(attachment, chunks))
+    kept, results = ({n: table[n] for n in names} for names in (attachment.kept, attachment.results))
+    return _to_pandas(kept, results, index() if callable(index) else pd.RangeIndex(index, index + len(table)))
+
+
+def _beside(frame: pd.DataFrame, labels: list[Any], results: dict[str, Any]) -> pd.DataFrame:
+    """Kept columns of a pandas frame stay as they are, and never pass through Arrow."""
+    added = _to_pandas({}, results, pd.RangeIndex(len(frame)))
+    return pd.concat([frame[labels].reset_index(drop=True), added], axis=1).set_axis(frame.index)
+
+
+def _frame_partition(frame: pd.DataFrame, attachment: Attachment, opener: Opener, labels: list[Any]) -> Any:
+    results = joined_results(attachment.chain, opener(frame))
+    return _beside(frame, labels, attachment.result_columns(results))
+
+
+def _array_partition(attachment: Attachment, opener: Opener, block: Any, start: int) -> Any:
+    return _from_chunks(attachment, opener(block), start)
+
+
+def attached_frame(attachment: Attachment, source: Source) -> Any:
+    """A pandas frame, or a Dask frame for a lazy source."""
+    chain, request = attachment.chain, attachment.request
+    if isinstance(source, FrameSource):
+        labels = source.labels(attachment.kept)
+        if not source.lazy:
+            return _beside(source.frame, labels, attachment.result_columns(in_memory(chain, source)))
+        opener = source.opener(chain.request())
+        work = partial(_frame_partition, attachment=attachment, opener=opener, labels=labels)
+        meta = _beside(source.layout, labels, attachment.empty_results())
+        return source.frame.map_partitions(work, meta=meta, enforce_metadata=False)
+    if not source.lazy:
+        blocks, opener = source.blocks(replace(request, columns=tuple(attachment.kept)))
+        chunks = [as_table(c, attachment.kept) for part in blocks.parts for c in opener(part)]
+        kept = {name: pa.concat_tables(chunks)[name] for name in attachment.kept}
+        return _to_pandas(kept, attachment.result_columns(in_memory(chain, source)), None)
+    empty = {name: pa.array([], type_) for name, type_ in attachment.types.items()}
+    meta = _to_pandas(empty, attachment.empty_results(), None)
+    if not isinstance(source, DaskArraySource):
+        return lazy_frame(source, request, partial(_from_chunks, attachment), meta)
+    import dask
+    import dask.dataframe as dd
+
+    starts = np.nan_to_num(np.cumsum([0, *source.array.chunks[0]])).astype(int).tolist()
+    work = dask.delayed(partial(_array_partition, attachment, source.opener(request)))
+    parts = map(work, source.array.to_delayed().ravel(), starts)
+    return dd.from_delayed(list(parts), meta=meta, verify_meta=False)

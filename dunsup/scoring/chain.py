@@ -1,0 +1,88 @@
+"""The function from a chunk of input to its results, through one model or several."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dunsup.data.frames import TableSource
+from dunsup.data.source import Chunk, Request, Source, as_table
+from dunsup.kernels.jit import Array
+from dunsup.prepare.binding import Binding, find_inputs
+from dunsup.prepare.recipe import DROPPED, Recipe
+
+
+@dataclass(frozen=True)
+class Output:
+    """One result per row if `names` is a text, and else a matrix with those columns."""
+
+    names: str | Sequence[str]
+    dtype: Any = None  # None follows the precision of the input
+
+    @property
+    def columns(self) -> list[str]:
+        """The names, always as a list."""
+        return [self.names] if isinstance(self.names, str) else list(self.names)
+
+    def shape(self, rows: Any) -> tuple[Any, ...]:
+        """The shape for that many rows."""
+        return (rows,) if isinstance(self.names, str) else (rows, len(self.names))
+
+
+@dataclass(frozen=True)
+class Step:
+    """A model's recipe, and a function from cleaned rows to an array for each output."""
+
+    owner: str
+    recipe: Recipe
+    function: Callable[[Array], Any]
+    outputs: tuple[Output, ...]
+
+
+class Chain:
+    """Steps bound to a source. Each step's first output is the next one's input."""
+
+    def __init__(self, steps: Sequence[Step], source: Source) -> None:
+        self._steps = steps
+        self._bindings = []
+        for step in steps:
+            binding = Binding(step.recipe, find_inputs(step.recipe, source, step.owner))
+            self._bindings.append(binding)
+            self.outputs = [Output(o.names, o.dtype or binding.encoder.dtype) for o in step.outputs]
+            if step is not steps[-1]:
+                first = self.outputs[0]
+                source = TableSource(as_table(np.empty(first.shape(0), first.dtype), first.columns))
+        self._picks = [
+            [before.outputs[0].columns.index(name) for name in binding.encoder.columns]
+            for before, binding in zip(steps, self._bindings[1:], strict=False)
+        ]
+        self.columns = self._bindings[0].encoder.columns
+        self.features = frozenset(self._bindings[0].names)
+
+    def request(self) -> Request:
+        """What to read. A block must be small enough for its results too."""
+        results = (sum(len(output.columns) for output in step.outputs) for step in self._steps)
+        return self._bindings[0].encoder.request(max(self._steps[0].recipe.width, *results))
+
+    def __call__(self, chunk: Chunk) -> list[Array]:
+        results = _apply(self._steps[0], self._bindings[0], chunk)
+        for step, binding, picks in zip(self._steps[1:], self._bindings[1:], self._picks, strict=True):
+            results = _apply(step, binding, results[0].take(picks, axis=1))
+        return results
+
+
+def _apply(step: Step, binding: Binding, chunk: Chunk) -> list[Array]:
+    values, kept, missing = binding.clean(chunk)
+    if missing is not None and missing.any() and step.recipe.missing == "error":
+        raise step.recipe.missing_error(missing, at_least=True)
+    found = step.function(values) if len(values) else [np.empty(o.shape(0)) for o in step.outputs]
+    results = []
+    for output, result in zip(step.outputs, [found] if isinstance(found, np.ndarray) else found, strict=True):
+        result = result.astype(output.dtype or binding.encoder.dtype, copy=False)
+        if kept is not None:
+            blank = DROPPED if result.dtype.kind == "f" else -1
+            whole = np.full(output.shape(len(chunk)), blank, result.dtype)
+            whole[kept], result = result, whole
+        results.append(result)
+    return results

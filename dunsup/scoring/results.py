@@ -1,0 +1,164 @@
+"""Row results in the form that suits the input: NumPy for memory, and lazy for lazy."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dunsup.data.arrays import DaskArraySource
+from dunsup.data.frames import DaskFrameSource
+from dunsup.data.source import Chunk, Opener, Request, Source
+from dunsup.engine.batch import Batch, Digest
+from dunsup.engine.passes import Rows
+from dunsup.engine.resources import require_memory, serial_blas
+from dunsup.kernels.jit import Array
+from dunsup.errors import DataError
+from dunsup.prepare.binding import BatchReader, Binding, find_inputs
+from dunsup.prepare.weights import Weights
+from dunsup.scoring.chain import Chain, Output, Step
+
+
+def row_results(chain: Chain, source: Source) -> Any:
+    """The chain's only output, for every row."""
+    (output,) = chain.outputs
+    if not source.lazy:
+        return in_memory(chain, source)[0]
+    if isinstance(source, DaskArraySource):
+        return source.array.map_blocks(
+            partial(_first_result, chain, source.opener(chain.request())),
+            chunks=(source.array.chunks[0], *((n,) for n in output.shape(0)[1:])),
+            drop_axis=1 if isinstance(output.names, str) else None,
+            meta=np.empty(output.shape(0), output.dtype),
+            name=f"{output.columns[0]}-{uuid.uuid4().hex}",
+        )
+    meta = as_pandas(output, np.empty(output.shape(0), output.dtype), pd.RangeIndex(0))
+    return lazy_frame(source, chain.request(), partial(_pandas_result, chain), meta)
+
+
+def in_memory(chain: Chain, source: Source) -> list[Array]:
+    """Every output for every row of an in-memory source."""
+    blocks, opener = source.blocks(chain.request())
+    rows = Rows(blocks)
+    starts, n = rows.starts, sum(rows.lengths)
+    size = sum(n * len(o.columns) * np.dtype(o.dtype).itemsize for o in chain.outputs)
+    require_memory(size, f"The result for {n:,} rows", "Pass a Dask or Parquet input, for a lazy result.")
+    results = [np.empty(output.shape(n), output.dtype) for output in chain.outputs]
+
+    def fill(part: Any, block: int) -> Iterator[Digest]:
+        start = starts[block]
+        for chunk in opener(part):
+            for whole, piece in zip(results, chain(chunk), strict=True):
+                whole[start : start + len(chunk)] = piece
+            start += len(chunk)
+            yield Digest(len(chunk), None)
+
+    rows.digest(fill, "Scoring")
+    return results
+
+
+def joined_results(chain: Chain, chunks: Iterator[Chunk]) -> list[Array]:
+    """Every output for the rows of one block."""
+    with serial_blas():
+        pieces = list(zip(*map(chain, chunks), strict=True))
+    return [each[0] if len(each) == 1 else np.concatenate(each) for each in pieces]
+
+
+def as_pandas(output: Output, values: Array, index: Any) -> Any:
+    """A Series or a DataFrame that shares the values' memory."""
+    if isinstance(output.names, str):
+        return pd.Series(values, index, name=output.names, copy=False)
+    return pd.DataFrame(values, index, output.columns, copy=False)
+
+
+def _first_result(chain: Chain, opener: Opener, block: Any) -> Array:
+    return joined_results(chain, opener(block))[0]
+
+
+def _pandas_result(chain: Chain, chunks: Iterator[Chunk], index: Callable[[], Any]) -> Any:
+    values = joined_results(chain, chunks)[0]
+    return as_pandas(chain.outputs[0], values, index())
+
+
+#: From a block's chunks to a partition. The second argument gives the index, once they are read.
+Finish = Callable[[Iterator[Chunk], Callable[[], Any]], Any]
+
+
+@dataclass(frozen=True)
+class _Partition:
+    """Computes one partition. Results meet their rows here, by position, and never by a join."""
+
+    finish: Finish
+    open: Opener
+    token: str
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __call__(self, pieces: Any) -> Any:
+        positions = []
+
+        def chunks() -> Iterator[Chunk]:
+            for table in self.open(pieces.value):
+                positions.append(table.column(-1).to_numpy())  # type: ignore[union-attr]
+                yield table.remove_column(table.num_columns - 1)  # type: ignore[union-attr]
+
+        return self.finish(chunks(), lambda: pd.Index(np.concatenate(positions)))
+
+
+@dataclass(frozen=True)
+class _Opaque:
+    """Keeps Dask from searching a block's description for tasks."""
+
+    value: Any
+    number: int
+
+    def __dask_tokenize__(self) -> int:
+        return self.number
+
+
+def _frame_partition(frame: pd.DataFrame, finish: Finish, opener: Opener) -> Any:
+    return finish(opener(frame), lambda: frame.index)
+
+
+def lazy_frame(source: Source, request: Request, finish: Finish, meta: Any) -> Any:
+    """A Dask frame or series with a partition for each block of a Dask frame or a lake."""
+    import dask.dataframe as dd
+
+    if isinstance(source, DaskFrameSource):
+        work = partial(_frame_partition, finish=finish, opener=source.opener(request))
+        meta = meta.set_axis(source.layout.index[:0])
+        return source.frame.map_partitions(work, meta=meta, enforce_metadata=False)
+    blocks, opener = source.blocks(request)
+    ends = np.cumsum(blocks.most_rows).tolist()  # type: ignore[arg-type]
+    return dd.from_map(
+        _Partition(finish, replace(opener, numbered=True), uuid.uuid4().hex),  # type: ignore[type-var]
+        [_Opaque(part, number) for number, part in enumerate(blocks.parts)],
+        meta=meta.set_axis(pd.Index([], dtype=np.int64)),
+        divisions=(0, *ends[:-1], max(ends[-1] - 1, 0)),
+        label="dunsup",
+        enforce_metadata=False,
+    )
+
+
+def total_of(step: Step, source: Source, sample_weight: Any) -> tuple[float, float]:
+    """The weighted sum of a step's function over the usable rows, and their total weight."""
+    leaves = find_inputs(step.recipe, source, step.owner)
+    weights = Weights(source, sample_weight)
+    binding = Binding(step.recipe, leaves, weights.columns)
+    rows, chunks = weights.open(binding.encoder.request(step.recipe.width))
+    rows.read_with(BatchReader(chunks, binding))
+    total, weight, missing = rows.fold(partial(_weighted_total, step.function), "Scoring")
+    if missing is not None and missing.any() and step.recipe.missing == "error":
+        raise step.recipe.missing_error(missing)
+    if not weight:
+        raise DataError(f"The data has no usable rows to score.{source.why_empty()}")
+    return total, weight
+
+
+def _weighted_total(function: Callable[[Array], Array], batch: Batch) -> tuple[Any, ...]:
+    total = batch.weights @ function(batch.values) if len(batch.values) else 0.0
+    return float(total), float(batch.weights.sum()), batch.missing
