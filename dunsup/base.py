@@ -39,7 +39,9 @@ class Estimator(Options, BaseEstimator):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.__doc__ = cls.__doc__ and inspect.cleandoc(cls.__doc__).replace("{shared}", SHARED_PARAMETERS)
+        cls.__doc__ = cls.__doc__ and inspect.cleandoc(cls.__doc__).replace(
+            "{shared}", SHARED_PARAMETERS
+        )
 
     if TYPE_CHECKING:  # the fitted attributes, which `_adopt` sets
 
@@ -72,7 +74,7 @@ class Estimator(Options, BaseEstimator):
         self.n_features_in_: int = recipe.array_width or recipe.width
         self.feature_names_in_: Array = np.array(recipe.names, object)
         self.warnings_: list[str] = [str(warning) for warning in training.warnings]
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         self._finish(training)
         for warning in training.warnings:
             warn(warning)
@@ -81,7 +83,9 @@ class Estimator(Options, BaseEstimator):
     def _fitted(self) -> Fitted:
         """Everything that `fit` set."""
         state = vars(self).items()
-        return {n: v for n, v in state if n in ("_recipe", "_model") or (n[-1] == "_" and n[0] != "_")}
+        return {
+            n: v for n, v in state if n in ("_recipe", "_model") or (n[-1] == "_" and n[0] != "_")
+        }
 
     def _saved(self) -> Fitted:
         """What a model file holds beside the parameters."""
@@ -116,6 +120,10 @@ class Estimator(Options, BaseEstimator):
         """A table of the fit that reads like R's summary."""
         raise NotImplementedError
 
+    def _remarks(self) -> list[str]:
+        """Sentences that go with the summary."""
+        return []
+
     def _step(self, function: Callable[[Array], Any], *outputs: Output) -> Step:
         return Step(type(self).__name__, self._recipe, function, outputs)
 
@@ -123,7 +131,9 @@ class Estimator(Options, BaseEstimator):
         source = self._source(X)
         return row_results(Chain([self._step(function, output)], source), source)
 
-    def _total(self, X: Any, function: Callable[[Array], Array], sample_weight: Any) -> tuple[float, float]:
+    def _total(
+        self, X: Any, function: Callable[[Array], Array], sample_weight: Any
+    ) -> tuple[float, float]:
         """The weighted sum of a function of each row, and the total weight."""
         return total_of(self._step(function), self._source(X), sample_weight)
 
@@ -240,7 +250,9 @@ def estimators_of(model: Any) -> list[Any]:
         steps = (step for _, step in model.steps if step not in (None, "passthrough"))
         return [estimator for step in steps for estimator in estimators_of(step)]
     if not isinstance(model, Estimator):
-        raise TypeError(f"Expected a dunsup estimator or a Pipeline of them, got {type(model).__name__}.")
+        raise TypeError(
+            f"Expected a dunsup estimator or a Pipeline of them, got {type(model).__name__}."
+        )
     check_is_fitted(model)
     return [model]
 

@@ -16,7 +16,7 @@ from dunsup.kernels.jit import Array
 
 def _chunks(columns: list[int] | None, batch_rows: int, block: Any) -> Iterator[Array]:
     if np.ma.isMaskedArray(block):
-        block = block.astype(float).filled(np.nan)
+        block = np.ma.filled(block.astype(float), np.nan)
     for rows in even_cuts(len(block), batch_rows):
         yield np.asarray(block[rows] if columns is None else block[rows].take(columns, axis=1))
 

@@ -39,7 +39,9 @@ class Dataset:
     def urls(self) -> list[str]:
         """`source`, as a list of texts."""
         source = self.source
-        return [os.fspath(s) for s in ([source] if isinstance(source, str | os.PathLike) else source)]
+        return [
+            os.fspath(s) for s in ([source] if isinstance(source, str | os.PathLike) else source)
+        ]
 
     def options_for(self, url: str) -> dict[str, Any] | None:
         """The storage options, if `url` is on the same kind of store as this table."""

@@ -1,9 +1,8 @@
 """From Arrow columns to one matrix of floats: a category is its level number, and null is NaN."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +13,12 @@ from dunsup.data.select import Leaf, field_of
 from dunsup.data.source import Chunk, Request, as_table
 from dunsup.data.vectors import floats, vector_matrix
 from dunsup.errors import DataError
-from dunsup.kernels.columns import row_major
+from dunsup.kernels.columns import row_major, side_by_side
 from dunsup.kernels.jit import Array
 
 #: The code of a value that is not among the levels.
 UNSEEN = -1.0
+_FLOATS = (pa.float64().id, pa.float32().id)
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -32,7 +32,11 @@ def as_levels(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         return pc.if_else(pc.is_nan(values), None, pc.add(values, 0.0))  # so that -0.0 is 0.0
     if pa.types.is_integer(type_):
         return values.cast(pa.int64(), safe=False)
-    return values if pa.types.is_boolean(type_) or pa.types.is_null(type_) else values.cast(pa.string())
+    return (
+        values
+        if pa.types.is_boolean(type_) or pa.types.is_null(type_)
+        else values.cast(pa.string())
+    )
 
 
 def codes(values: pa.ChunkedArray, levels: pa.Array, name: str) -> Array:
@@ -57,7 +61,12 @@ def codes(values: pa.ChunkedArray, levels: pa.Array, name: str) -> Array:
             )
         common = pa.string() if is_text(values.type) else pa.float64()
         values, levels = values.cast(common, safe=False), levels.cast(common, safe=False)
-    found = pc.index_in(values.cast(levels.type), levels).fill_null(int(UNSEEN)).to_numpy().astype(float)
+    found = (
+        pc.index_in(values.cast(levels.type), levels)
+        .fill_null(int(UNSEEN))
+        .to_numpy()
+        .astype(float)
+    )
     if values.null_count:
         found[values.is_null().to_numpy()] = np.nan
     return np.asarray(found)
@@ -79,13 +88,11 @@ def times(values: Array, type_: pa.DataType) -> pa.Array:
     return ticks.cast(pa.timestamp("us", getattr(type_, "tz", None)))
 
 
-@dataclass(frozen=True)
-class _Run:
+class _Run(NamedTuple):
     """Neighbouring features that come from one column or vector."""
 
     leaf: Leaf
     column: int
-    first: int
     elements: list[int] | None
     levels: pa.Array | None
 
@@ -105,40 +112,42 @@ class Encoder:
         self._categories = frozenset(self._levels) & frozenset(self.columns)
         number = {name: j for j, name in enumerate(self.columns)}
         self._runs = []
-        first = 0
         for _, group in groupby(leaves, key=lambda leaf: (leaf.column, leaf.path)):
             leaf, *_ = run = list(group)
             elements = None if leaf.element is None else [each.element or 0 for each in run]
-            self._runs.append(_Run(leaf, number[leaf.column], first, elements, self._levels.get(leaf.name)))
-            first += len(run)
+            self._runs.append(
+                _Run(leaf, number[leaf.column], elements, self._levels.get(leaf.name))
+            )
         self._read_width = sum(run.leaf.length or 1 for run in self._runs) + len(extra)
 
     def request(self, width: int = 1) -> Request:
         """What to read, for work in which a row becomes up to `width` floats."""
-        return Request(self.columns, max(width, self._read_width, 1), self._categories)
+        read = max(self._read_width, 1)
+        return Request(
+            self.columns, max(width, read), read * np.dtype(self.dtype).itemsize, self._categories
+        )
 
     def __call__(self, chunk: Chunk) -> Array:
         if isinstance(chunk, np.ndarray) and self._is_plain:
             return row_major(chunk.astype(self.dtype, copy=False))
         columns = as_table(chunk, self.columns).columns
-        staged = np.empty((self.width, len(chunk)), self.dtype)
-        for run in self._runs:
-            leaf = run.leaf
-            values = field_of(columns[run.column], leaf.path)
-            if values.null_count == len(values):
-                staged[run.first : run.first + len(run.elements or [0])] = np.nan
-            elif run.elements is not None:
+        found: list[Array] = []
+        for leaf, column, elements, levels in self._runs:
+            values = field_of(columns[column], leaf.path) if leaf.path else columns[column]
+            if values.null_count == len(chunk):
+                found += [np.full(len(chunk), np.nan)] * len(elements or [0])
+            elif elements is not None:
                 matrix = vector_matrix(values, leaf.length, leaf.vector)
-                if run.elements != list(range(leaf.length)):
-                    matrix = matrix[:, run.elements]
+                if elements != list(range(leaf.length)):
+                    matrix = matrix[:, elements]
                 if len(self._runs) == 1:
                     return row_major(matrix.astype(self.dtype, copy=False))
-                staged[run.first : run.first + len(run.elements)] = matrix.T
-            elif run.levels is not None:
-                staged[run.first] = codes(values, run.levels, leaf.name)
+                found += list(matrix.T)
             else:
-                staged[run.first] = _numbers(values, leaf)
-        return row_major(staged.T)
+                found.append(
+                    _numbers(values, leaf) if levels is None else codes(values, levels, leaf.name)
+                )
+        return side_by_side(found, self.dtype) if found else np.empty((len(chunk), 0))
 
     def unseen_value(self, chunk: Chunk, name: str, row: int) -> object:
         """The value behind an `UNSEEN` code."""
@@ -148,6 +157,8 @@ class Encoder:
 
 
 def _numbers(values: pa.ChunkedArray, leaf: Leaf) -> Array:
+    if values.type.id in _FLOATS:
+        return values.to_numpy()
     if leaf.kind == "time":
         return seconds(values)
     if values.type != leaf.type and kind_of(values.type) not in ("number", "boolean"):

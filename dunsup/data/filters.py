@@ -86,7 +86,9 @@ def parse_filters(filters: Sequence[Any] | None, source: Source) -> Filter:
 
 def _condition(triple: Any, source: Source) -> Condition:
     if isinstance(triple, str) or len(triple) != 3:
-        raise DataError(f"Filters are a list of (column, operator, value), and {triple!r} is not one.")
+        raise DataError(
+            f"Filters are a list of (column, operator, value), and {triple!r} is not one."
+        )
     column, symbol, value = triple
     symbol = "==" if symbol == "=" else symbol
     check_choice("A filter's operator", symbol, [*_COMPARISONS, "in", "not in"])

@@ -23,7 +23,6 @@ class RowGroup:
 
     number: int
     rows: int
-    size: int
     extremes: dict[str, tuple[Any, Any]]
 
 
@@ -76,7 +75,7 @@ class FooterReader:
                 if chunk.is_stats_set and chunk.statistics.has_min_max
             }
             if group.num_rows:
-                groups.append(RowGroup(number, group.num_rows, group.total_byte_size, extremes))
+                groups.append(RowGroup(number, group.num_rows, extremes))
         return Footer(file, layout, groups)
 
     def _layout(self, schema: pa.Schema, file: File) -> Layout:

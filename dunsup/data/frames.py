@@ -122,7 +122,9 @@ class FrameSource(Source):
         return empty.type
 
     def peek(self, column: str) -> pa.ChunkedArray:
-        return pa.chunked_array([_to_arrow(column, _first_values(self.frame, self._labels[column]))])
+        return pa.chunked_array(
+            [_to_arrow(column, _first_values(self.frame, self._labels[column]))]
+        )
 
     def blocks(self, request: Request) -> tuple[Blocks, Opener]:
         n = len(self.frame)

@@ -19,7 +19,9 @@ def as_source(data: Any) -> Source:
         return data
     if isinstance(data, pd.DataFrame | pd.Series):
         return FrameSource(data if data.ndim == 2 else data.to_frame())
-    if _is_location(data) or (isinstance(data, list | tuple) and data and all(map(_is_location, data))):
+    if _is_location(data) or (
+        isinstance(data, list | tuple) and data and all(map(_is_location, data))
+    ):
         data = Dataset(data)
     if isinstance(data, Dataset):
         return _open(data)
@@ -47,8 +49,10 @@ def _open(dataset: Dataset) -> Source:
 
 def _as_array(data: Any) -> Any:
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
-    if not (type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub"):
+        data = np.ma.filled(data.astype(float), np.nan)
+    if not (
+        type(data) is np.ndarray and data.ndim == 2 and data.size and data.dtype.kind in "fiub"
+    ):
         from sklearn.utils import check_array
 
         data = check_array(data, ensure_all_finite=False, ensure_min_samples=0)

@@ -12,12 +12,16 @@ _SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 def is_text(type_: pa.DataType) -> bool:
     """Whether this is any of Arrow's string types."""
-    return bool(types.is_string(type_) or types.is_large_string(type_) or types.is_string_view(type_))
+    return bool(
+        types.is_string(type_) or types.is_large_string(type_) or types.is_string_view(type_)
+    )
 
 
 def is_list(type_: pa.DataType) -> bool:
     """Whether this is any of Arrow's list types."""
-    return bool(types.is_list(type_) or types.is_large_list(type_) or types.is_fixed_size_list(type_))
+    return bool(
+        types.is_list(type_) or types.is_large_list(type_) or types.is_fixed_size_list(type_)
+    )
 
 
 def is_spark_vector(type_: pa.DataType) -> bool:

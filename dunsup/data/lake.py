@@ -82,7 +82,9 @@ class LakeSource(Source):
 
         for footer in self._footers:
             for group in footer.row_groups:
-                if any(all(may_pass(c, footer, group) for c in way) for way in self._filter or [()]):
+                if any(
+                    all(may_pass(c, footer, group) for c in way) for way in self._filter or [()]
+                ):
                     yield footer, group
 
     def type_of(self, column: str) -> pa.DataType:
@@ -104,7 +106,7 @@ class LakeSource(Source):
         return from_folders and are_numbers(self._keys[column])
 
     def peek(self, column: str) -> pa.ChunkedArray:
-        read = self._reader(Request((column,), 512), threads=False)
+        read = self._reader(Request((column,), 512, 1 << 16), threads=False)
         having = (pair for pair in self._groups if column in pair[0].layout.columns)
         for pair in having if column in self._types else self._groups:
             for table in read(_pieces([pair], 0)):
@@ -124,8 +126,8 @@ class LakeSource(Source):
             counts[-1] += group.rows
         parts = list(map(_pieces, runs, accumulate(counts, initial=0)))
         blocks = Blocks(parts, counts, not self._filter, True)
-        # With fewer blocks than threads, Arrow can at least decode the columns side by side.
-        return blocks, self._reader(request, threads=len(runs) < thread_count())
+        # With too few blocks to keep the threads busy, Arrow can at least decode the columns side by side.
+        return blocks, self._reader(request, threads=len(runs) <= 3 * (thread_count() // 2))
 
     def _reader(self, request: Request, threads: bool) -> ParquetReader:
         fields = []
@@ -136,7 +138,13 @@ class LakeSource(Source):
             fields.append((name, type_))
         filesystem, wanted = self._listing.filesystem, len(request.columns)
         return ParquetReader(
-            filesystem, pa.schema(fields), wanted, self._filter, request.batch_rows, threads
+            filesystem,
+            pa.schema(fields),
+            wanted,
+            self._filter,
+            request.batch_rows,
+            request.row_bytes,
+            threads,
         )
 
     def why_missing(self, columns: Collection[str]) -> str:
@@ -165,7 +173,7 @@ def _pieces(run: Sequence[tuple[Footer, RowGroup]], start: int) -> tuple[Piece, 
     pieces = []
     for _, pairs in groupby(run, key=lambda pair: pair[0].file.path):
         (footer, *_), groups = zip(*pairs, strict=True)
-        numbers, largest = tuple(g.number for g in groups), max(g.size for g in groups)
-        pieces.append(Piece(footer.file, numbers, footer.layout.columns, largest, start))
-        start += sum(group.rows for group in groups)
+        numbers, counts = tuple(g.number for g in groups), [g.rows for g in groups]
+        pieces.append(Piece(footer.file, numbers, footer.layout.columns, max(counts), start))
+        start += sum(counts)
     return tuple(pieces)

@@ -57,7 +57,7 @@ def list_files(urls: list[str], options: dict[str, Any] | None) -> Listing:
         matches = filesystem.glob(path, detail=True) if is_pattern else _lookup(filesystem, path)
         if not matches:
             raise FileNotFoundError(f"No file or folder at {shown(url)}.")
-        found = {}
+        found: dict[str, Any] = {}
         for match, info in matches.items():
             if is_hidden(match[len(base) :]):
                 continue

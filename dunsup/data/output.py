@@ -46,8 +46,8 @@ def check_apart(target: str, inputs: Iterable[str]) -> None:
         for theirs in (spelling.rstrip("/") + "/" for spelling in _spellings(location)):
             if any(theirs.startswith(each) or each.startswith(theirs) for each in ours):
                 raise DataError(
-                    f"The output {shown(target)} overlaps the input {shown(location).removeprefix('file://')}. "
-                    "Write to a folder outside the input."
+                    f"The output {shown(target)} overlaps the input "
+                    f"{shown(location).removeprefix('file://')}. Write to a folder outside the input."
                 )
 
 
@@ -73,7 +73,9 @@ class PartWriter:
                         f"A worker cannot see the output folder {posixpath.dirname(self.staging)}. On "
                         "a cluster, use a path that every worker shares, or an object store."
                     )
-                with pa.OSFile(staged, "w") if local else self.filesystem.open(staged, "wb") as file:
+                with (
+                    pa.OSFile(staged, "w") if local else self.filesystem.open(staged, "wb") as file
+                ):
                     pq.write_table(rows, file, use_dictionary=coded)
                 moves.append((staged, folder + name))
         return moves
@@ -141,7 +143,9 @@ class OutputFolder:
         if self._existed and not filesystem.isdir(path):
             raise FileExistsError(f"{shown(url)} is a file, and the output is a folder.")
         present = [name[len(path) + 1 :] for name in filesystem.find(path)] if self._existed else []
-        self._stale = {name.split("/")[0] for name in present if _STAGING.fullmatch(name.split("/")[0])}
+        self._stale = {
+            name.split("/")[0] for name in present if _STAGING.fullmatch(name.split("/")[0])
+        }
         visible = [name for name in present if not is_hidden(name)]
         self._old = [name for name in visible if _OUR_PART.fullmatch(posixpath.basename(name))]
         if visible and not overwrite:
@@ -161,7 +165,9 @@ class OutputFolder:
                     f"{shown(url)} is not partitioned by {list(partition_by)} (it holds {name}). "
                     "Use the same partition_by, or overwrite=True to replace it all."
                 )
-        self.writer = PartWriter(filesystem, f"{path}/_dunsup-{uuid.uuid4().hex[:12]}", tuple(partition_by))
+        self.writer = PartWriter(
+            filesystem, f"{path}/_dunsup-{uuid.uuid4().hex[:12]}", tuple(partition_by)
+        )
 
     def begin(self) -> None:
         """Make the staging folder."""
@@ -184,7 +190,9 @@ class OutputFolder:
             raise
         written = set(map(posixpath.dirname, placed))
         everything = self._overwrite != "partitions"
-        self._remove([name for name in self._old if everything or posixpath.dirname(name) in written])
+        self._remove(
+            [name for name in self._old if everything or posixpath.dirname(name) in written]
+        )
         self._existed = True
         for name in self._stale if everything else ():  # another partition's job may be running
             self._filesystem.rm(f"{self._path}/{name}", recursive=True)

@@ -14,10 +14,16 @@ from fsspec import AbstractFileSystem
 from dunsup.data.filters import Filter, keep_rows
 from dunsup.data.kinds import is_text
 from dunsup.data.listing import File
+from dunsup.data.source import even_cuts
 from dunsup.data.storage import is_local, shown, version_of
 from dunsup.errors import DataError
 
-_STREAMED_BYTES = 96 << 20
+#: A row group of up to this many bytes is decoded whole.
+_WHOLE_BYTES = 128 << 20
+#: A larger one is decoded this many bytes at a time.
+_STREAMED_BYTES = 48 << 20
+#: Columns this long are worth a call each.
+_LONG_ROWS = 30_000
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Piece:
     file: File
     row_groups: tuple[int, ...]
     columns: frozenset[str]  # those that the file has
-    largest_group: int  # bytes
+    most_rows: int  # in any one of the row groups
     start: int  # the position of its first row among those that pruning left
 
 
@@ -38,7 +44,11 @@ def open_parquet(
     """Open a file. Arrow's errors do not say which file is damaged, so this does."""
     local = is_local(filesystem)
     try:
-        with pa.OSFile(file.path) if local else filesystem.open(file.path, cache_type="none") as handle:
+        with (
+            pa.OSFile(file.path)
+            if local
+            else filesystem.open(file.path, cache_type="none") as handle
+        ):
             yield pq.ParquetFile(handle, coerce_int96_timestamp_unit="us", **options)
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
@@ -79,6 +89,7 @@ class ParquetReader:
     requested: int
     row_filter: Filter
     batch_rows: int
+    row_bytes: int  # once decoded, roughly
     threads: bool
     numbered: bool = False  # whether to add a last column with each row's position
 
@@ -100,7 +111,9 @@ class ParquetReader:
         wanted = list(range(self.requested))
         if self.numbered:
             wanted.append(table.num_columns)
-            table = table.append_column("\0position", pa.array(np.arange(start, start + len(table))))
+            table = table.append_column(
+                "\0position", pa.array(np.arange(start, start + len(table)))
+            )
         table = keep_rows(table, self.row_filter)
         return table.select(wanted) if len(wanted) < table.num_columns else table
 
@@ -111,21 +124,43 @@ class ParquetReader:
             for name, type_ in zip(self.schema.names, self.schema.types, strict=True)
             if pa.types.is_dictionary(type_) and is_text(type_.value_type) and name in piece.columns
         ]
-        # Whole column chunks read fastest, but only a buffered read bounds a huge row group.
-        streamed = piece.largest_group > _STREAMED_BYTES
+        whole = piece.most_rows * self.row_bytes <= _WHOLE_BYTES
+        # A remote store wants few, large requests. Only a buffer bounds a huge row group.
+        fetched = whole and not is_local(self.filesystem)
+        buffer = 1 << 16 if is_local(self.filesystem) else (64 << 20) // max(len(stored), 16)
         check_unchanged(self.filesystem, piece.file)
         with open_parquet(
             self.filesystem,
             piece.file,
             read_dictionary=coded,
-            pre_buffer=not (streamed or is_local(self.filesystem)),
-            buffer_size=max(1 << 16, (64 << 20) // max(len(stored), 64)) if streamed else 0,
+            pre_buffer=fetched,
+            buffer_size=0 if fetched else buffer,
         ) as file:
-            batches = file.iter_batches(self.batch_rows, piece.row_groups, stored, self.threads)
-            for batch in batches:
-                yield batch if batch.schema.equals(self.schema) else self._conform(batch, piece.file)
+            for batch in self._decoded(file, piece, stored, whole):
+                if not batch.schema.equals(self.schema):
+                    batch = self._conform(batch, piece.file)
+                *cuts, last = even_cuts(len(batch), self.batch_rows)
+                yield from map(batch.__getitem__, cuts)
+                # Callers hold this slice while more is decoded. A copy lets the rest go.
+                batch = pa.concat_batches([batch[last]]) if cuts else batch
+                yield batch
         if is_local(self.filesystem):  # an object is replaced whole, but a file can be overwritten
             check_unchanged(self.filesystem, piece.file)
+
+    def _decoded(
+        self, file: pq.ParquetFile, piece: Piece, stored: list[str], whole: bool
+    ) -> Iterator[pa.RecordBatch]:
+        if whole and stored and piece.most_rows >= _LONG_ROWS:
+            # Column after column, the decoder's buffers stay in the CPU's cache, and are few.
+            for group in piece.row_groups:
+                sets = [stored] if self.threads else [[name] for name in stored]
+                tables = (file.read_row_group(group, names, self.threads) for names in sets)
+                yield from pa.table({n: t[n] for t in tables for n in t.column_names}).to_batches()
+        else:
+            rows = max(
+                piece.most_rows if whole else _STREAMED_BYTES // self.row_bytes, self.batch_rows
+            )
+            yield from file.iter_batches(rows, piece.row_groups, stored, self.threads)
 
     def _conform(self, batch: pa.RecordBatch, file: File) -> pa.RecordBatch:
         present = dict(zip(batch.schema.names, batch.columns, strict=True))

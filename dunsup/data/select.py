@@ -60,7 +60,9 @@ def leaves_of(source: Source, column: str) -> list[Leaf]:
     return list(_expand(source, column, (), source.type_of(column)))
 
 
-def _expand(source: Source, column: str, path: tuple[str, ...], type_: pa.DataType) -> Iterator[Leaf]:
+def _expand(
+    source: Source, column: str, path: tuple[str, ...], type_: pa.DataType
+) -> Iterator[Leaf]:
     name, kind = ".".join((column, *path)), kind_of(type_)
     if kind == "struct":
         for field in type_:
@@ -111,13 +113,16 @@ class Leaves:
 
     def match(self, given: Any, where: str) -> list[Leaf]:
         """The leaves that names and globs stand for. Globs skip folder keys and the index."""
-        roles, found = self.source.roles, []
+        roles = self.source.roles
+        found: list[Leaf] = []
         for pattern in _spelled(self.source, given):
             if pattern in roles:
                 found += self.of(pattern).values()
                 continue
             columns = [n for n, role in roles.items() if role == "data" and fnmatchcase(n, pattern)]
-            nested = [leaf for parent in self._parents(pattern) for leaf in self.of(parent).values()]
+            nested = [
+                leaf for parent in self._parents(pattern) for leaf in self.of(parent).values()
+            ]
             matches = [leaf for column in columns for leaf in self.of(column).values()]
             matches = matches or leaves_named(nested, pattern)
             if not matches:
@@ -127,11 +132,13 @@ class Leaves:
 
     def among(self, leaves: list[Leaf], given: Any, where: str) -> list[Leaf]:
         """Those of `leaves` that names and globs stand for. Each must match at least one."""
-        found = set()
+        found: set[str] = set()
         for pattern in _spelled(self.source, given):
             matches = leaves_named(leaves, pattern)
             if not matches and pattern in self.source.roles:
-                raise DataError(f"{where} names {pattern!r}, which is not a feature. Add it to columns.")
+                raise DataError(
+                    f"{where} names {pattern!r}, which is not a feature. Add it to columns."
+                )
             if not matches:
                 raise no_such_column(pattern, [leaf.name for leaf in leaves], where)
             found.update(leaf.name for leaf in matches)
@@ -144,8 +151,12 @@ def leaves_named(leaves: Iterable[Leaf], pattern: str) -> list[Leaf]:
     exact = [
         leaf
         for leaf in leaves
-        if leaf.name == pattern or leaf.column == pattern or (leaf.path and f"{leaf.vector}.".startswith(f"{pattern}."))
+        if leaf.name == pattern
+        or leaf.column == pattern
+        or (leaf.path and f"{leaf.vector}.".startswith(f"{pattern}."))
     ]
     return exact or [
-        leaf for leaf in leaves if fnmatchcase(leaf.name, pattern) or fnmatchcase(leaf.column, pattern)
+        leaf
+        for leaf in leaves
+        if fnmatchcase(leaf.name, pattern) or fnmatchcase(leaf.column, pattern)
     ]

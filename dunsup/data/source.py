@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from dunsup.kernels.jit import Array
 
 Role = Literal["data", "partition", "index"]
 #: Some rows of the requested columns. An array has them in the requested order.
-Chunk = pa.Table | Array
+Chunk: TypeAlias = pa.Table | Array
 Opener = Callable[[Any], Iterator[Chunk]]
 
 
@@ -25,13 +25,14 @@ class Request:
 
     columns: tuple[str, ...]
     width: int  # the most floats that a row becomes on its way
+    row_bytes: int  # as read, roughly
     categories: frozenset[str] = frozenset()  # columns that are best left as dictionaries
 
     @property
     def batch_rows(self) -> int:
-        """About 4 MB of rows, but enough to outweigh the work per column on wide data."""
-        fits = (1 << 19) // self.width
-        return min(max(fits, min(4000, 32 * fits), 16), 100_000)
+        """About 8 MB of rows, but enough to outweigh the work per column on wide data."""
+        fits = (1 << 20) // self.width
+        return min(max(fits, min(4000, 16 * fits), 16), 100_000)
 
     def block_rows(self, rows: int) -> int:
         """About 64 MB of rows. Less for a small input, so that it still runs in parallel."""

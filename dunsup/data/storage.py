@@ -14,7 +14,9 @@ def shown(url: str) -> str:
     return re.sub(r"\?[^/]*=.*", "", re.sub(r"://[^/]*@", "://", url)) if "://" in url else url
 
 
-def locate(url: str | os.PathLike[str], options: dict[str, Any] | None) -> tuple[AbstractFileSystem, str]:
+def locate(
+    url: str | os.PathLike[str], options: dict[str, Any] | None
+) -> tuple[AbstractFileSystem, str]:
     """The file system of a path or URL, and the absolute path in it."""
     url = os.fspath(url)
     if "://" not in url:  # so that "::" in a local name is not read as a chain of protocols

@@ -65,4 +65,6 @@ class Points:
 def pick(chances: Array, count: int, random: np.random.Generator) -> Array:
     """`count` row numbers, drawn with replacement in proportion to `chances`."""
     ends = np.cumsum(chances)
-    return np.minimum(np.searchsorted(ends, random.random(count) * ends[-1], "right"), len(ends) - 1)
+    return np.minimum(
+        np.searchsorted(ends, random.random(count) * ends[-1], "right"), len(ends) - 1
+    )

@@ -66,7 +66,9 @@ def cgroup_limits(membership: str, root: Path) -> Iterator[int]:
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        top, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
+        top, name = (
+            (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
+        )
         for folder in (Path(group), *Path(group).parents):
             file = top / folder.relative_to("/") / name
             if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():

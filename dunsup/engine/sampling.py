@@ -45,7 +45,7 @@ class Sample(NamedTuple):
 
     def select(self, rows: Array, threshold: float) -> "Sample":
         """These rows, as a sample drawn with `threshold`."""
-        values, weights, importance, keys, places = (a.take(rows, axis=0) for a in self[:5])  # type: ignore[attr-defined]
+        values, weights, importance, keys, places = (a.take(rows, axis=0) for a in self[:5])
         return Sample(values, weights, importance, keys, places, threshold)
 
     def head(self, size: int) -> "Sample":

@@ -1,7 +1,7 @@
 """Where a graph runs: on our threads, on the user's Dask scheduler or on a cluster."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from contextlib import nullcontext
 from functools import cache
@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from dunsup.engine.resources import serial_blas, thread_count
 
+Key = Any  # of a Dask graph
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Graph = dict[Hashable, Any]
+Graph = dict[Key, Any]
 Tick = Callable[[], None] | None
 
 
@@ -40,14 +41,19 @@ class Threads:
         self._get = get
 
     def run(
-        self, graph: Graph, root: Hashable, keep: Sequence[Hashable], leaves: set[Hashable], tick: Tick
+        self,
+        graph: Graph,
+        root: Key,
+        keep: Sequence[Key],
+        leaves: set[Key],
+        tick: Tick,
     ) -> tuple[Any, list[Any]]:
         """Compute `root`. Also return the `keep` keys, in a form that later graphs can use."""
         import dask.callbacks
         import dask.local
         from dask.task_spec import DataNode
 
-        def finished(key: Hashable, *_: Any) -> None:
+        def finished(key: Key, *_: Any) -> None:
             if tick and key in leaves:
                 tick()
 
@@ -80,7 +86,12 @@ class Cluster:
         self.client = client
 
     def run(
-        self, graph: Graph, root: Hashable, keep: Sequence[Hashable], leaves: set[Hashable], tick: Tick
+        self,
+        graph: Graph,
+        root: Key,
+        keep: Sequence[Key],
+        leaves: set[Key],
+        tick: Tick,
     ) -> tuple[Any, list[Any]]:
         """Compute `root`. The `keep` keys stay on the workers, who recompute any that they lose."""
         from dask.task_spec import Task, TaskRef
@@ -88,7 +99,7 @@ class Cluster:
 
         # Watching the leaves themselves would hold every summary until the end of the pass.
         marks = [
-            Task((f"done-{key[0]}", key[1]), _nothing, TaskRef(key))  # type: ignore[index]
+            Task((f"done-{key[0]}", key[1]), _nothing, TaskRef(key))
             for key in (leaves if tick else ())
         ]
         graph = graph | {mark.key: mark for mark in marks}

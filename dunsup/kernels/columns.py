@@ -1,10 +1,27 @@
 """Column statistics and layout changes for a batch of rows. O(n d)."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from dunsup.kernels.jit import Array, frozen, kernel
-from dunsup.kernels.simd import fma, higher, item, load, load_octet, lower, splat, store, total
-from dunsup.kernels.tiles import whole_octets
+from dunsup.kernels.simd import (
+    fma,
+    higher,
+    item,
+    load,
+    load_octet,
+    lower,
+    prefetch,
+    splat,
+    store,
+    total,
+)
+from dunsup.kernels.tiles import pooled, whole_octets
+from dunsup.kernels.transpose import weave
+
+_FEW_ROWS = 64
 
 
 def all_finite(rows: Array) -> bool:
@@ -21,19 +38,37 @@ def column_sums(rows: Array, weights: Array) -> Array:
     return result[:, :d]
 
 
+def side_by_side(columns: Sequence[Array], dtype: Any) -> Array:
+    """(n, d) in C order, from d columns of length n."""
+    columns = [np.ascontiguousarray(column, dtype) for column in columns]
+    if len(columns) == 1 or len(columns[0]) < _FEW_ROWS:
+        return np.column_stack(columns)
+    return _woven([column.ctypes.data for column in columns], len(columns[0]), dtype)
+
+
 def row_major(rows: Array) -> Array:
-    """`rows` in C order. Several times quicker than NumPy on a tall column-major array."""
-    if rows.flags.c_contiguous or rows.size < 4096 or rows.strides[0] != rows.itemsize:
+    """`rows` in C order. Many times quicker than NumPy on a tall column-major array."""
+    n, d = rows.shape
+    if rows.flags.c_contiguous or n < _FEW_ROWS or rows.strides[0] != rows.itemsize:
         return np.ascontiguousarray(rows)
-    result = np.empty(rows.shape, rows.dtype)
-    _transpose(frozen(rows.T), result)
-    return result
+    return _woven(rows.ctypes.data + rows.strides[1] * np.arange(d), n, rows.dtype)
+
+
+def _woven(starts: Any, n: int, dtype: Any) -> Array:
+    """The caller keeps the memory at `starts` alive."""
+    addresses = np.full(whole_octets(len(starts)), starts[0], np.intp)
+    addresses[: len(starts)] = starts
+    rows = pooled((n, len(starts)), dtype)
+    _weave(addresses, rows)
+    return rows
 
 
 @kernel
 def _zero_if_finite(rows: Array) -> float:
     a = b = splat(0.0, 8)
     for at in range(0, rows.size, 16):
+        prefetch(rows, at + 512)
+        prefetch(rows, at + 520)
         a = fma(load_octet(rows, at, min(rows.size - at, 8)), 0.0, a)
         b = fma(load_octet(rows, at + 8, min(rows.size - at - 8, 8)), 0.0, b)
     return total(a + b)
@@ -49,6 +84,7 @@ def _column_sums(rows: Array, weights: Array, result: Array) -> None:
             sums = squares = splat(0.0, 8)
             low, high = load(result, 2 * width + j, 8), load(result, 3 * width + j, 8)
             for i in range(first, min(first + 16, n)):
+                prefetch(rows, (i + 32) * d + j)
                 x = load_octet(rows, i * d + j, d - j)
                 low, high = lower(x, low), higher(x, high)
                 weighted = (x - origin) * item(weights, i)
@@ -60,13 +96,9 @@ def _column_sums(rows: Array, weights: Array, result: Array) -> None:
 
 
 @kernel
-def _transpose(columns: Array, rows: Array) -> None:
-    d, n = columns.shape
-    whole = n // 8 * 8
-    for first in range(0, whole, 8):
-        for j in range(d):
-            for i in range(8):
-                rows[np.uint64(first + i), np.uint64(j)] = item(columns, j * n + first + i)
-    for i in range(whole, n):
-        for j in range(d):
-            rows[i, j] = columns[j, i]
+def _weave(addresses: Array, rows: Array) -> None:
+    n, d = rows.shape
+    for first in range(0, n, 64):
+        for j in range(0, d, 8):
+            for i in range(first, min(first + 64, n), 8):
+                weave(addresses, min(i, n - 8), j, rows)

@@ -4,7 +4,7 @@ import numpy as np
 
 from dunsup.kernels.jit import Array, frozen, kernel
 from dunsup.kernels.simd import WIDE64, fma, item, load, splat, store
-from dunsup.kernels.tiles import aligned, fill_tile, padded, whole_octets
+from dunsup.kernels.tiles import aligned, fill_tile, padded, pooled, whole_octets
 
 
 def centred_dot(rows: Array, mean: Array, directions: Array) -> Array:
@@ -15,7 +15,7 @@ def centred_dot(rows: Array, mean: Array, directions: Array) -> Array:
     k, d = directions.shape
     grouped = np.zeros((whole_octets(k), d))
     grouped[:k] = directions
-    result = np.empty((len(rows), k), rows.dtype)
+    result = pooled((len(rows), k), rows.dtype)
     tile, found = aligned((whole_octets(d), WIDE64)), aligned((len(grouped), WIDE64))
     _dot(frozen(rows), padded(mean), padded(np.ones(d)), grouped, tile, found, result)
     return result
@@ -23,7 +23,13 @@ def centred_dot(rows: Array, mean: Array, directions: Array) -> Array:
 
 @kernel
 def _dot(
-    rows: Array, mean: Array, ones: Array, directions: Array, tile: Array, found: Array, result: Array
+    rows: Array,
+    mean: Array,
+    ones: Array,
+    directions: Array,
+    tile: Array,
+    found: Array,
+    result: Array,
 ) -> None:
     (n, d), k = rows.shape, result.shape[1]
     for first in range(0, n, WIDE64):
@@ -43,8 +49,3 @@ def _dot(
         for i in range(min(WIDE64, n - first)):
             for c in range(k):
                 result[np.uint64(first + i), np.uint64(c)] = item(found, c * WIDE64 + i)
-
-
-def center_distances(rows: Array, centers: Array, factor: Array) -> Array:
-    from scipy.spatial.distance import cdist
-    return cdist(rows * factor, centers * factor)

@@ -4,7 +4,7 @@ Float32 dot products find the nearest centre. A row whose two best scores are wi
 rounding error is decided again from float64 differences, so every label is exact.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from dunsup.kernels.simd import (
     higher,
     if_less,
     item,
+    lane,
     load,
     load_octet,
     lower,
-    prefetch,
     splat,
     store,
     total,
@@ -27,22 +27,39 @@ from dunsup.kernels.simd import (
 from dunsup.kernels.tiles import fill_tile
 
 _EPSILON = 2.0**-24
+_NOTHING = np.empty(0)
 
 
-class Nearest(NamedTuple):
-    """Rows matched with centres."""
-
-    labels: Array  # (n,)
-    squares: Array  # (n,) squared distance to the centre
-    sums: Array  # (k, d + 2) weighted sums of row - centre, of the squares, and of the weights
+def nearest(rows: Array, centers: Array, factor: Array) -> Array:
+    """(n,) labels for (n, d) rows and (k, d) centres. Column j counts `factor[j]` times over."""
+    return _run(rows, _NOTHING, centers, factor, _NOTHING, _NOTHING)
 
 
-def nearest(rows: Array, weights: Array, centers: Array, factor: Array) -> Nearest:
-    """Match rows (n, d) with centres (k, d), measuring column j in units of `1 / factor[j]`."""
-    n, d = rows.shape
-    result = Nearest(np.empty(n, np.int32), np.empty(n), np.empty((len(centers), d + 2)))
-    _nearest(frozen(rows), frozen(weights), frozen(centers), frozen(factor), *result)
-    return result
+def nearest_squares(rows: Array, centers: Array, factor: Array) -> tuple[Array, Array]:
+    """(n,) labels, and (n,) squared distances to the centres."""
+    squares = np.empty(len(rows))
+    return _run(rows, _NOTHING, centers, factor, squares, _NOTHING), squares
+
+
+def nearest_sums(rows: Array, weights: Array, centers: Array, factor: Array) -> tuple[Array, Array]:
+    """(n,) labels, and (k, d + 2) weighted sums of `row - centre`, of its square, and of 1."""
+    sums = np.zeros((len(centers), rows.shape[1] + 2))
+    return _run(rows, weights, centers, factor, _NOTHING, sums.reshape(-1)), sums
+
+
+def _run(
+    rows: Array, weights: Array, centers: Array, factor: Array, squares: Array, sums: Array
+) -> Array:
+    labels = np.empty(len(rows) + WIDE32, np.int32)
+    _nearest(frozen(rows), frozen(weights), frozen(centers), frozen(factor), labels, squares, sums)
+    return labels[: len(rows)]
+
+
+@helper
+def _lined(size: int, dtype: Any) -> Array:
+    """Zeros that start on a cache line."""
+    memory = np.zeros(size + 16, dtype)
+    return memory[np.int64(64 - memory.ctypes.data % 64) // memory.itemsize :]
 
 
 @helper
@@ -52,8 +69,8 @@ def _rank(score: Vec, index: int, best: Vec, second: Vec, label: Vec) -> tuple[V
 
 
 @helper
-def _screen(tile: Array, d: int, slopes: Array, biases: Array, error: float, found: Array) -> None:
-    """Write each tile row's label, or -1 where float32 cannot tell."""
+def _screen(tile: Array, d: int, slopes: Array, biases: Array, error: float) -> Vec:
+    """Each tile row's label, or NaN where float32 cannot tell."""
     best = second = splat(np.float32(np.inf), WIDE32)
     label = norm = splat(np.float32(0), WIDE32)
     for c in range(0, len(biases), 4):
@@ -78,22 +95,36 @@ def _screen(tile: Array, d: int, slopes: Array, biases: Array, error: float, fou
     # A score is within error * (|x|² + |c|²) of the truth, and the biases make it a lower bound.
     # For the winner |c|² <= 4|x|² + 2 best, so one distant centre does not widen the doubt.
     doubt = fma(fma(norm, 5.0, best + best), 2.1 * error, 1e-30)
-    store(found, 0, if_less(doubt, second - best, label, -1.0))
+    return if_less(doubt, second - best, label, np.nan)
 
 
 @helper
-def _exact_label(rows: Array, i: int, centers: Array, factor: Array) -> int:
-    d, width = rows.shape[1], centers.shape[1]
+def _square(rows: Array, i: int, centers: Array, c: int, factor: Array) -> float:
+    d, square = rows.shape[1], splat(0.0, 8)
+    for j in range(0, d, 8):
+        gap = load_octet(rows, i * d + j, d - j) - load(centers, c * len(factor) + j, 8)
+        gap = gap * load(factor, j, 8)
+        square = fma(gap, gap, square)
+    return total(square)
+
+
+@helper
+def _exact_label(rows: Array, i: int, centers: Array, k: int, factor: Array) -> int:
     label, best = 0, np.inf
-    for c in range(len(centers)):
-        square = splat(0.0, 8)
-        for j in range(0, d, 8):
-            gap = load_octet(rows, i * d + j, d - j) - load(centers, c * width + j, 8)
-            gap = gap * load(factor, j, 8)
-            square = fma(gap, gap, square)
-        if total(square) < best:
-            label, best = c, total(square)
+    for c in range(k):
+        square = _square(rows, i, centers, c, factor)
+        if square < best:
+            label, best = c, square
     return label
+
+
+@helper
+def _add(rows: Array, weights: Array, i: int, j: int, centers: Array, at: int, sums: Array) -> None:
+    d = rows.shape[1]
+    gap = load_octet(rows, i * d + j, d - j) - load(centers, at, 8)
+    weighted = gap * item(weights, i)
+    store(sums, 2 * at, load(sums, 2 * at, 8) + weighted)
+    store(sums, 2 * at + 8, fma(weighted, gap, load(sums, 2 * at + 8, 8)))
 
 
 @kernel
@@ -107,21 +138,22 @@ def _nearest(
     result: Array,
 ) -> None:
     n, d = rows.shape
-    k, width = len(given_centers), (d + 7) // 8 * 8
-    centers, sums = np.zeros((k, width)), np.zeros((k, width + 8))
+    k, width = len(given_centers), (d + 8) // 8 * 8  # with a spare lane, for the weights
+    centers, sums = _lined(k * width, np.float64), _lined(2 * k * width, np.float64)
     factor, origin, shrunk = np.zeros(width), np.zeros(width), np.zeros(width)
     for c in range(k):
         for j in range(d):
-            factor[j], centers[c, j] = given_factor[j], given_centers[c, j]
+            factor[j], centers[c * width + j] = given_factor[j], given_centers[c, j]
+        centers[c * width + d] = -1.0
     # Screening is sharpest near its origin. Any row's centre is a fair guess at the bulk of
     # the data, which the mean of the centres is not when one of them is far off.
-    home = _exact_label(rows, n // 2, centers, factor) if n else 0
+    home = _exact_label(rows, n // 2, centers, k, factor) if n else 0
     reach = 1e-150
     for c in range(k):
         for j in range(d):
-            reach = max(reach, abs((centers[c, j] - centers[home, j]) * factor[j]))
+            reach = max(reach, abs((given_centers[c, j] - given_centers[home, j]) * factor[j]))
     for j in range(d):
-        origin[j], shrunk[j] = centers[home, j], factor[j] / reach
+        origin[j], shrunk[j] = given_centers[home, j], factor[j] / reach
 
     error = 2.0 * (d + 6) * _EPSILON
     biases = np.zeros((k + 3) // 4 * 4, np.float32)
@@ -129,33 +161,36 @@ def _nearest(
     for c in range(len(biases)):
         norm = 0.0 if c < k else np.inf
         for j in range(d if c < k else 0):
-            value = (centers[c, j] - origin[j]) * shrunk[j]
+            value = (given_centers[c, j] - origin[j]) * shrunk[j]
             slopes[c // 4 * 4 * d + 4 * j + c % 4] = -2.0 * value
             norm += value * value
         biases[c] = norm * (1.0 - error)
 
-    memory = np.zeros(width * WIDE32 + 16, np.float32)
-    skip = (64 - memory.ctypes.data % 64) // 4
-    tile = memory[int(skip) : int(skip) + width * WIDE32].reshape(width, WIDE32)
+    tile = _lined(width * WIDE32, np.float32)[: width * WIDE32].reshape(width, WIDE32)
     found = np.zeros(WIDE32, np.float32)
     for first in range(0, n, WIDE32):
+        last = min(first + WIDE32, n)
         fill_tile(rows, first, origin, shrunk, tile)
-        _screen(tile, d, slopes, biases, error, found)
-        for i in range(first, min(first + WIDE32, n)):
-            label = np.int64(item(found, i - first))
-            if label < 0:
-                label = _exact_label(rows, i, centers, factor)
-            weight, square, at = item(weights, i), splat(0.0, 8), label * (width + 8)
-            for j in range(0, d, 8):
-                prefetch(rows, (i + 2 * WIDE32) * d + j)
-                gap = load_octet(rows, i * d + j, d - j) - load(centers, label * width + j, 8)
-                store(sums, at + j, fma(gap, weight, load(sums, at + j, 8)))
-                gap = gap * load(factor, j, 8)
-                square = fma(gap, gap, square)
-            distance = total(square)
-            labels[np.uint64(i)], squares[np.uint64(i)] = label, distance
-            sums[np.uint64(label), np.uint64(width)] += weight * distance
-            sums[np.uint64(label), np.uint64(width + 1)] += weight
-    for c in range(k):
-        for j in range(d + 2):
-            result[c, j] = sums[c, j if j < d else width + j - d]
+        screened = _screen(tile, d, slopes, biases, error)
+        if not total(screened) >= 0:
+            store(found, 0, screened)
+            for i in range(WIDE32):
+                if not found[i] >= 0:
+                    found[i] = _exact_label(rows, min(first + i, n - 1), centers, k, factor)
+            screened = load(found, 0, WIDE32)
+        store(labels, first, screened)
+        for i in range(first, last if len(squares) else 0):
+            squares[np.uint64(i)] = _square(rows, i, centers, item(labels, i), factor)
+        for j in range(0, width if len(result) else 0, 8):
+            # A load can wait for the address of each store before it, so fetch labels ahead.
+            for i in range(first, last - 7, 8):
+                places = load(labels, i, 8)
+                for r in range(8):
+                    _add(rows, weights, i + r, j, centers, lane(places, r) * width + j, sums)
+            for i in range(last // 8 * 8, last):
+                _add(rows, weights, i, j, centers, item(labels, i) * width + j, sums)
+    for c in range(k if len(result) else 0):
+        for j in range(d + 1):
+            at = 2 * (c * width + j // 8 * 8) + j % 8
+            result[c * (d + 2) + j + j // d] = sums[at]
+            result[c * (d + 2) + d] += sums[at + 8] * factor[j] * factor[j]

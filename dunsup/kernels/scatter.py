@@ -3,11 +3,13 @@
 import numpy as np
 
 from dunsup.kernels.jit import Array, frozen, helper, kernel
-from dunsup.kernels.simd import LANES, Vec, fma, load, splat, store, total
-from dunsup.kernels.tiles import aligned, fill_tile, padded, whole_octets
+from dunsup.kernels.simd import LANES, fma, load, splat, store, totals
+from dunsup.kernels.tiles import aligned, fill_tile, padded, pooled, whole_octets
 
 #: Above this many columns a tile outgrows the cache, and BLAS is quicker.
 _MOST_COLUMNS = 200
+#: Rows in a tile. Not a power of two, whose columns would share their cache sets.
+HEIGHT = 136
 
 
 def centred_products(rows: Array, weights: Array | None, mean: Array) -> Array:
@@ -16,35 +18,29 @@ def centred_products(rows: Array, weights: Array | None, mean: Array) -> Array:
     if d > _MOST_COLUMNS:
         centred = centred_rows(rows, weights, mean)
         return np.asarray(centred.T @ centred)
-    height = 256 if d < 40 else 128
-    roots = np.zeros(n + height)
-    roots[:n] = 1.0 if weights is None else np.sqrt(weights)
-    tile, result = aligned((whole_octets(d + 2), height)), np.zeros((d + 2, d + 2))
-    _products(frozen(rows), roots, weights is not None, padded(mean), padded(np.ones(d)), tile, result)
-    upper = np.triu(result[:d, :d])
-    return upper + np.triu(upper, 1).T
+    roots = pooled((n + HEIGHT,))
+    roots[:n], roots[n:] = 1.0 if weights is None else np.sqrt(weights), 0.0
+    tile, result = aligned((whole_octets(d + 2), HEIGHT)), np.zeros((d + 2, d + 3))
+    _products(
+        frozen(rows), roots, weights is not None, padded(mean), padded(np.ones(d)), tile, result
+    )
+    return result[:d, :d].copy()
 
 
 def centred_rows(rows: Array, weights: Array | None, mean: Array) -> Array:
     """(n, d) `sqrt(weight) * (row - mean)`, in float64."""
-    centred = np.asarray(rows - mean)
+    centred = np.subtract(rows, mean, out=pooled(rows.shape))
     if weights is not None:
         centred *= np.sqrt(weights)[:, None]
     return centred
 
 
 @helper
-def _add_totals(result: Array, at: int, a: Vec, b: Vec, c: Vec) -> None:
-    store(result, at, load(result, at, 1) + total(a))
-    store(result, at + 1, load(result, at + 1, 1) + total(b))
-    store(result, at + 2, load(result, at + 2, 1) + total(c))
-
-
-@helper
 def add_products(left: Array, right: Array, d: int, length: int, result: Array) -> None:
     """Add `left[:d, :length] @ right[:d, :length].T` to `result`, on and above the diagonal.
 
-    The work goes in blocks of three by three, so all three arrays need two spare columns.
+    The work goes in blocks of three by three, so the tiles need two spare rows, and `result`
+    two spare rows and three spare columns.
     """
     height = left.shape[1]
     for i in range(0, d, 3):
@@ -61,9 +57,11 @@ def add_products(left: Array, right: Array, d: int, length: int, result: Array) 
                 a = load(left, (i + 2) * height + r, LANES)
                 s20, s21, s22 = fma(a, b0, s20), fma(a, b1, s21), fma(a, b2, s22)
             at = i * result.shape[-1] + j
-            _add_totals(result, at, s00, s01, s02)
-            _add_totals(result, at + result.shape[-1], s10, s11, s12)
-            _add_totals(result, at + 2 * result.shape[-1], s20, s21, s22)
+            store(result, at, load(result, at, 4) + totals(s00, s01, s02))
+            at += result.shape[-1]
+            store(result, at, load(result, at, 4) + totals(s10, s11, s12))
+            at += result.shape[-1]
+            store(result, at, load(result, at, 4) + totals(s20, s21, s22))
 
 
 @kernel
@@ -78,3 +76,6 @@ def _products(
                 at = j * height + r
                 store(tile, at, load(tile, at, LANES) * load(roots, first + r, LANES))
         add_products(tile, tile, d, height, result)
+    for i in range(d):
+        for j in range(i):
+            result[i, j] = result[j, i]

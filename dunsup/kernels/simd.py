@@ -10,8 +10,9 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import config, types
-from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, overload, register_model
+
+from dunsup.kernels import emit
 
 Vec = Any
 
@@ -25,8 +26,6 @@ WIDE32 = 64 if _AVX512 else 16
 WIDE64 = WIDE32 // 2
 #: Lanes of float64 in one register.
 LANES = 8 if _AVX512 else 4
-
-_I32 = ir.IntType(32)
 
 
 class Vector(types.Type):
@@ -47,51 +46,12 @@ class _VectorModel(models.PrimitiveModel):
 _OCTET = Vector(types.float64, 8)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int = 0) -> Any:
-    pointer = builder.gep(context.make_array(kind)(context, builder, array).data, [at])
-    element = context.get_data_type(kind.dtype)
-    return builder.bitcast(pointer, ir.VectorType(element, lanes).as_pointer()) if lanes else pointer
-
-
-def _shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
-
-
-def _repeat(builder: Any, value: Any, lanes: int) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, value, _I32(0)), empty, [0] * lanes)
-
-
-def _call(builder: Any, name: str, *args: Any, result: Any = None) -> Any:
-    result = result or args[0].type
-    suffix = f"v{result.count}f{32 if result.element == ir.FloatType() else 64}"
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    function = get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, args)
-
-
-def _resize(builder: Any, value: Any, element: Any) -> Any:
-    if value.type.element == element:
-        return value
-    convert = builder.fpext if element == ir.DoubleType() else builder.fptrunc
-    return convert(value, ir.VectorType(element, value.type.count))
-
-
-def _load_octet(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: Any) -> Any:
-    pointer = _address(context, builder, kind, array, at, 8)
-    lanes = ir.Constant(ir.VectorType(_I32, 8), list(range(8)))
-    mask = builder.icmp_signed("<", lanes, _repeat(builder, builder.trunc(count, _I32), 8))
-    zeros = ir.Constant(ir.VectorType(context.get_data_type(kind.dtype), 8), None)
-    value = _call(builder, "masked.load", pointer, _I32(1), mask, zeros, result=zeros.type)
-    return _resize(builder, value, ir.DoubleType())
-
-
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     """The `lanes` elements from position `at`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _address(context, builder, array, args[0], args[1], lanes.literal_value)
+        pointer = emit.address(context, builder, array, args[0], args[1], lanes.literal_value)
         return builder.load(pointer, align=1)
 
     return Vector(array.dtype, lanes.literal_value)(array, types.intp, lanes), build
@@ -102,7 +62,7 @@ def load_octet(typing: Any, array: Any, at: Any, count: Any) -> Any:
     """Eight float64 lanes. Those past `count` are zero, and their memory is not touched."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _load_octet(context, builder, array, *args)
+        return emit.octet(context, builder, array, *args)
 
     return _OCTET(array, types.intp, types.intp), build
 
@@ -112,18 +72,28 @@ def item(typing: Any, array: Any, at: Any) -> Any:
     """One element, without the test for a negative index."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args))
+        return builder.load(emit.address(context, builder, array, *args))
 
     return array.dtype(array, types.intp), build
 
 
 @intrinsic
-def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
-    """Write a vector from position `at`, in the array's precision."""
+def lane(typing: Any, vector: Any, number: Any) -> Any:
+    """One lane of a vector."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _address(context, builder, array, args[0], args[1], vector.lanes)
-        builder.store(_resize(builder, args[2], context.get_data_type(array.dtype)), pointer, 1)
+        return builder.extract_element(*args)
+
+    return vector.dtype(vector, types.intp), build
+
+
+@intrinsic
+def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Write a vector from position `at`, in the array's type."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = emit.address(context, builder, array, args[0], args[1], vector.lanes)
+        builder.store(emit.resize(builder, args[2], context.get_data_type(array.dtype)), pointer, 1)
 
     return types.void(array, types.intp, vector), build
 
@@ -133,10 +103,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Ask for a cache line that will be read soon. Harmless past the end of the array."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.bitcast(_address(context, builder, array, *args), ir.IntType(8).as_pointer())
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
-        function = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _I32(0), _I32(2), _I32(1)])
+        emit.hint(builder, emit.address(context, builder, array, *args))
 
     return types.void(array, types.intp), build
 
@@ -146,7 +113,7 @@ def splat(typing: Any, value: Any, lanes: Any) -> Any:
     """A vector with `value` in each of its `lanes`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeat(builder, args[0], lanes.literal_value)
+        return emit.repeat(builder, args[0], lanes.literal_value)
 
     return Vector(value, lanes.literal_value)(value, lanes), build
 
@@ -158,64 +125,49 @@ def total(typing: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
         while (half := value.type.count // 2) > 0:
-            low = _shuffle(builder, value, value, list(range(half)))
-            value = builder.fadd(low, _shuffle(builder, value, value, list(range(half, 2 * half))))
-        return builder.extract_element(value, _I32(0))
+            low = emit.shuffle(builder, value, value, list(range(half)))
+            value = builder.fadd(
+                low, emit.shuffle(builder, value, value, list(range(half, 2 * half)))
+            )
+        return builder.extract_element(value, emit.I32(0))
 
     return vector.dtype(vector), build
 
 
 @intrinsic
-def flip(
-    typing: Any, rows: Any, first: Any, column: Any, shift: Any, factor: Any, tile: Any, at: Any
-) -> Any:
-    """Write `(rows[first:, column:][:8, :8] - shift) * factor`, transposed, to `tile[column:, at:]`.
-
-    Past the edges of `rows` it repeats the last row and writes zeros for the missing columns.
-    `shift`, `factor` and the first axis of `tile` must be padded to a multiple of eight.
-    """
+def totals(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Four lanes: the sums of three vectors, and a zero. Sharing the shuffles halves their cost."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source, start, j, shifts, factors, target, lane = args
-        shape = context.make_array(rows)(context, builder, source).shape
-        n, d = builder.extract_value(shape, 0), builder.extract_value(shape, 1)
-        height = builder.extract_value(context.make_array(tile)(context, builder, target).shape, 1)
-        minus = builder.load(_address(context, builder, shift, shifts, j, 8), align=1)
-        times = builder.load(_address(context, builder, factor, factors, j, 8), align=1)
-        lines = []
-        for r in range(8):
-            i = builder.add(start, n.type(r))
-            i = builder.select(builder.icmp_signed("<", i, n), i, builder.sub(n, n.type(1)))
-            position = builder.add(builder.mul(i, d), j)
-            line = _load_octet(context, builder, rows, source, position, builder.sub(d, j))
-            line = builder.fmul(builder.fsub(line, minus), times)
-            lines.append(_resize(builder, line, context.get_data_type(tile.dtype)))
-        for bit in (1, 2, 4):  # swap one bit of the row number with that bit of the lane number
-            for r in (r for r in range(8) if not r & bit):
-                a, b = lines[r], lines[r + bit]
-                lines[r] = _shuffle(builder, a, b, [c + 8 - bit if c & bit else c for c in range(8)])
-                lines[r + bit] = _shuffle(
-                    builder, a, b, [c + 8 if c & bit else c + bit for c in range(8)]
-                )
-        for c, line in enumerate(lines):
-            position = builder.add(builder.mul(builder.add(j, j.type(c)), height), lane)
-            builder.store(line, _address(context, builder, tile, target, position, 8), 1)
+        def pairs(x: Any, y: Any) -> Any:
+            evens = list(range(0, 2 * x.type.count, 2))
+            odds = [lane + 1 for lane in evens]
+            return builder.fadd(
+                emit.shuffle(builder, x, y, evens), emit.shuffle(builder, x, y, odds)
+            )
 
-    return types.void(rows, types.intp, types.intp, shift, factor, tile, types.intp), build
+        value = pairs(pairs(args[0], args[1]), pairs(args[2], ir.Constant(args[2].type, None)))
+        while value.type.count > 4:
+            value = emit.shuffle(
+                builder, both := pairs(value, value), both, list(range(value.type.count // 2))
+            )
+        return value
+
+    return Vector(a.dtype, 4)(a, b, c), build
 
 
-def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
-    """Type and build an operation on vectors and scalars. `emit` gets vectors only."""
+def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
+    """Type and build an operation on vectors and scalars. `operation` gets vectors only."""
     vector = next(kind for kind in kinds if isinstance(kind, Vector))
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vectors = [
             arg
             if isinstance(kind, Vector)
-            else _repeat(builder, context.cast(builder, arg, kind, vector.dtype), vector.lanes)
+            else emit.repeat(builder, context.cast(builder, arg, kind, vector.dtype), vector.lanes)
             for kind, arg in zip(kinds, args, strict=True)
         ]
-        return emit(builder, *vectors)
+        return operation(builder, *vectors)
 
     return vector(*kinds), build
 
@@ -227,7 +179,7 @@ def _choose(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`."""
-    return _lanewise(lambda builder, *v: _call(builder, "fmuladd", *v), a, b, c)
+    return _lanewise(lambda builder, *v: emit.call(builder, "fmuladd", *v), a, b, c)
 
 
 @intrinsic
@@ -246,6 +198,18 @@ def lower(typing: Any, a: Any, b: Any) -> Any:
 def higher(typing: Any, a: Any, b: Any) -> Any:
     """The maximum in each lane, or `b` beside a NaN."""
     return _lanewise(lambda builder, x, y: _choose(builder, y, x, x, y), a, b)
+
+
+@intrinsic
+def magnitude(typing: Any, a: Any) -> Any:
+    """The absolute value of each lane."""
+    return _lanewise(lambda builder, x: emit.call(builder, "fabs", x), a)
+
+
+@intrinsic
+def root(typing: Any, a: Any) -> Any:
+    """The square root of each lane."""
+    return _lanewise(lambda builder, x: emit.call(builder, "sqrt", x), a)
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:

@@ -1,19 +1,29 @@
 """Tiles: a few rows, shifted, scaled and laid out column by column, so a vector spans rows."""
 
+import math
+from typing import Any
+
 import numpy as np
+import pyarrow as pa
 
 from dunsup.kernels.jit import Array, helper
-from dunsup.kernels.simd import flip
+from dunsup.kernels.transpose import flip
 
 
-def aligned(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
+def pooled(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """An unfilled array from Arrow's allocator, which reuses its pages and aligns to cache lines.
+
+    NumPy's returns large blocks to the system at once, and a fresh page costs more than its rows.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size))
+
+
+def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """Zeros that start on a cache line. A vector that straddles two lines costs two loads."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.__array_interface__["data"][0] % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
+    array = pooled(shape, dtype)
+    array.fill(0)
+    return array
 
 
 def whole_octets(count: int) -> int:
@@ -31,6 +41,6 @@ def padded(values: Array) -> Array:
 @helper
 def fill_tile(rows: Array, first: int, shift: Array, factor: Array, tile: Array) -> None:
     """Set `tile[j, i]` to `(rows[first + i, j] - shift[j]) * factor[j]`. The last row repeats."""
-    for i in range(0, tile.shape[1], 8):
+    for i in range(0, tile.shape[1], 64 // tile.itemsize):
         for j in range(0, rows.shape[1], 8):
             flip(rows, first + i, j, shift, factor, tile, i)

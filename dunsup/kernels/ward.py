@@ -17,7 +17,9 @@ def ward_merge(centers: Array, weights: Array, factor: Array, k: int) -> Array:
 
 
 @helper
-def _cheapest(columns: Array, weights: Array, scale: Array, a: int, squares: Array) -> tuple[int, float]:
+def _cheapest(
+    columns: Array, weights: Array, scale: Array, a: int, squares: Array
+) -> tuple[int, float]:
     d, width = columns.shape
     for first in range(0, width, WIDE64):
         square = splat(0.0, WIDE64)
@@ -50,7 +52,9 @@ def _merge(columns: Array, weights: Array, scale: Array, k: int, squares: Array)
             continue
         b = partners[a]
         for j in range(len(columns)):
-            columns[j, a] += (columns[j, b] - columns[j, a]) * (weights[b] / (weights[a] + weights[b]))
+            columns[j, a] += (columns[j, b] - columns[j, a]) * (
+                weights[b] / (weights[a] + weights[b])
+            )
         weights[a], weights[b], left = weights[a] + weights[b], 0.0, left - 1
         for c in range(m):
             if partners[c] == a or partners[c] == b:

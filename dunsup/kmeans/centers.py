@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dunsup.engine.batch import unit_weights
 from dunsup.kernels.jit import Array
-from dunsup.kernels.linear import center_distances
-from dunsup.kernels.nearest import nearest
+from dunsup.kernels.nearest import nearest, nearest_squares
+from dunsup.kernels.pairwise import Formula, Ruler, to_points
 
 
 @dataclass(frozen=True)
@@ -25,17 +24,18 @@ class Centers:
 
     def matches(self, rows: Array) -> tuple[Array, Array]:
         """(n,) labels, and (n,) distances to the centres."""
-        found = nearest(rows, unit_weights(len(rows)), self.points, self.factor)
-        return self.numbers.take(found.labels), np.sqrt(found.squares)
+        labels, squares = nearest_squares(rows, self.points, self.factor)
+        return self.numbers.take(labels), np.sqrt(squares)
 
     def labels(self, rows: Array) -> Array:
         """(n,)."""
-        return self.numbers.take(nearest(rows, unit_weights(len(rows)), self.points, self.factor).labels)
+        return self.numbers.take(nearest(rows, self.points, self.factor))
 
     def squares(self, rows: Array) -> Array:
         """(n,) squared distances to the nearest centre."""
-        return nearest(rows, unit_weights(len(rows)), self.points, self.factor).squares
+        return nearest_squares(rows, self.points, self.factor)[1]
 
     def distances(self, rows: Array) -> Array:
         """(n, k) distances to every centre."""
-        return center_distances(rows, self.points[np.argsort(self.numbers)], self.factor)
+        points = self.points[np.argsort(self.numbers)]
+        return to_points(Ruler(Formula.EUCLIDEAN, points[0], self.factor), rows, points)

@@ -40,7 +40,7 @@ class KMeans(Clusterer, Transformer):
     init : {"k-means||", "k-means++", "random"} or array of shape (clusters, features)
         An array is in the columns' own units, and keeps its order.
     n_init : int or "auto"
-        Restarts. "auto" makes up to 10, as far as they are cheap.
+        Restarts. "auto" makes from 1 to 25, as far as they are cheap.
     algorithm : {"minibatch", "lloyd"}
         "minibatch" iterates on growing samples first. "lloyd" uses all rows from the seeds on.
     max_iter : int
@@ -81,7 +81,9 @@ class KMeans(Clusterer, Transformer):
 
     def _check(self) -> None:
         if check_count("n_clusters", self.n_clusters) > MOST_CLUSTERS:
-            raise ValueError(f"n_clusters is limited to {MOST_CLUSTERS:,}, not {self.n_clusters:,}.")
+            raise ValueError(
+                f"n_clusters is limited to {MOST_CLUSTERS:,}, not {self.n_clusters:,}."
+            )
         if isinstance(self.init, str):
             check_choice("init", self.init, list(SEEDINGS))
         if self.n_init != "auto":
@@ -113,7 +115,14 @@ class KMeans(Clusterer, Transformer):
         restarts = None if self.n_init == "auto" else int(self.n_init)
         if self.algorithm == "lloyd" and init != "k-means||" and training.moments.rows > 100_000:
             restarts = restarts or 1
-        return Search(int(self.n_clusters), training.recipe.factor, init, restarts, self.max_iter, training.seed)
+        return Search(
+            int(self.n_clusters),
+            training.recipe.factor,
+            init,
+            restarts,
+            self.max_iter,
+            training.seed,
+        )
 
     def _rule(self, training: Training, search: Search) -> Rule:
         cheapness = min(1.0, training.moments.rows * search.cost / 1e9)
@@ -138,7 +147,11 @@ class KMeans(Clusterer, Transformer):
         pilot = training.sample(pilot_size(search.k))
         if pilot.complete:
             return pilot, None
-        size = pilot.size if self.algorithm == "lloyd" else sample_size(search.k, len(search.factor), seen.rows)
+        size = (
+            pilot.size
+            if self.algorithm == "lloyd"
+            else sample_size(search.k, len(search.factor), seen.rows)
+        )
         draw, reference = uniform_draw(size, seen.rows, seen.weight, training.seed + 1), None
         if search.init in ("k-means||", "k-means++"):
             reference = search.reference(Points.of(pilot))
@@ -163,7 +176,11 @@ class KMeans(Clusterer, Transformer):
             starts = search.restarted(points, reference)
         if first.complete:  # no pass is cheaper than one over these rows, and they are all there is
             rule = self._rule(training, search)
-            return starts if search.init == "given" else [descend(points.fold, starts[:1], search.factor, rule)[0].centers]
+            return (
+                starts
+                if search.init == "given"
+                else [descend(points.fold, starts[:1], search.factor, rule)[0].centers]
+            )
         return [search.grown(sample, starts)]
 
     def _attributes(self, training: Training, best: Solution) -> Fitted:
@@ -179,9 +196,13 @@ class KMeans(Clusterer, Transformer):
                 f"k-means did not converge in max_iter={self.max_iter} updates. Raise max_iter or tol.",
                 NotConvergedWarning,
             )
-        order = order_by_size(best.sizes, best.centers) if isinstance(self.init, str) else np.arange(k)
+        order = (
+            order_by_size(best.sizes, best.centers) if isinstance(self.init, str) else np.arange(k)
+        )
         return {
-            "_model": Centers(best.centers, training.recipe.factor, np.argsort(order).astype(np.int32)),
+            "_model": Centers(
+                best.centers, training.recipe.factor, np.argsort(order).astype(np.int32)
+            ),
             "cluster_centers_": training.recipe.to_original(best.centers[order]),
             "cluster_sizes_": best.sizes[order],
             "inertia_": best.inertia,
@@ -193,10 +214,14 @@ class KMeans(Clusterer, Transformer):
 
     def _transformation(self) -> Step:
         model = self._fitted_model
-        return self._step(model.distances, Output([f"distance_{j}" for j in range(len(model.points))]))
+        return self._step(
+            model.distances, Output([f"distance_{j}" for j in range(len(model.points))])
+        )
 
     def _results(self) -> Step:
-        return self._step(self._fitted_model.matches, LABELS, Output("cluster_distance", np.float64))
+        return self._step(
+            self._fitted_model.matches, LABELS, Output("cluster_distance", np.float64)
+        )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` about the centres, so that larger is better."""
@@ -207,3 +232,7 @@ class KMeans(Clusterer, Transformer):
         table = self._size_table().assign(within_ss=self.within_ss_)
         centers = pd.DataFrame(self.cluster_centers_, table.index, self.feature_names_in_)
         return pd.concat([table, centers], axis=1)
+
+    def _remarks(self) -> list[str]:
+        share = self.between_ss_ / self.total_ss_ if self.total_ss_ else 0.0
+        return [f"The clusters account for {share:.1%} of the variance (between_ss / total_ss)."]

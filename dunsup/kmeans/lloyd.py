@@ -10,22 +10,22 @@ from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.engine.merging import Together
 from dunsup.engine.points import Fold
 from dunsup.kernels.jit import Array
-from dunsup.kernels.nearest import nearest
+from dunsup.kernels.nearest import nearest_squares, nearest_sums
 
 
 @dataclass(frozen=True)
 class Assign:
-    """Summarises a batch as the (k, d + 2) sums of `nearest`."""
+    """Summarises a batch as the (k, d + 2) sums of `nearest_sums`."""
 
     centers: Array
     factor: Array
     labels: RowBuffer | None = None
 
     def __call__(self, batch: Batch) -> Array:
-        found = nearest(batch.values, batch.weights, self.centers, self.factor)
+        labels, sums = nearest_sums(batch.values, batch.weights, self.centers, self.factor)
         if self.labels is not None:
-            self.labels.put(batch, found.labels)
-        return found.sums
+            self.labels.put(batch, labels)
+        return sums
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _FindFarthest:
     count: int
 
     def __call__(self, batch: Batch) -> Farthest:
-        squares = nearest(batch.values, batch.weights, self.centers, self.factor).squares
+        _, squares = nearest_squares(batch.values, self.centers, self.factor)
         return Farthest.among(batch.values, squares, self.count)
 
 
@@ -114,8 +114,9 @@ def descend(
                 moved[empty[: len(rows)]] = rows
                 running[number] = moved, np.inf
                 continue
-            share = gain / solution.inertia if gain > 0 and (moved != centers).any() else 0.0
-            converged = share <= rule.tol + 1e-24
+            is_rounding = gain <= 1e-24 * solution.inertia or (moved == centers).all()
+            share = 0.0 if is_rounding else gain / solution.inertia
+            converged = share <= rule.tol
             if (converged and (slow or share <= rule.floor)) or passes > rule.steps:
                 solutions[number] = solution._replace(converged=converged or share <= rule.enough)
                 del running[number]

@@ -10,6 +10,7 @@ import numpy as np
 from dunsup.engine.points import Points
 from dunsup.engine.sampling import Sample
 from dunsup.engine.scheduling import in_threads
+from dunsup.kernels.hartigan import transfer_rows
 from dunsup.kernels.jit import Array
 from dunsup.kmeans.lloyd import Rule, Solution, descend
 from dunsup.kmeans.seeding import SEEDINGS, another_round
@@ -17,6 +18,8 @@ from dunsup.kmeans.seeding import SEEDINGS, another_round
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _GROWTH = 4
+#: With up to this many rows a cluster, one row moves a centre enough for Hartigan's rule to matter.
+_FEW_ROWS = 60
 _inertia = attrgetter("inertia")
 
 
@@ -48,8 +51,9 @@ class Search:
         return (self.k + 12) * (len(self.factor) + 6)
 
     def _effort(self, points: Points) -> int:
-        """From 1 to 10: how many tries are cheap."""
-        return int(np.clip(1e8 / (len(points) * self.cost), 1, 10))
+        """How many tries are cheap."""
+        work = len(points) * self.cost
+        return 25 if work < 100_000 else int(np.clip(1e8 / work, 1, 10))
 
     def _each(
         self, points: Points, work: Callable[[Points, Item], Result], items: Sequence[Item]
@@ -62,10 +66,14 @@ class Search:
     def _settle(self, points: Points, centers: Array) -> Solution:
         # Going far below the sample's own noise, which is about k / m, only fits that noise.
         rule = Rule(min(self.steps, 60), min(1e-3, 0.03 * self.k / len(points)), hasten=True)
+        if len(points) <= _FEW_ROWS * self.k and self.k <= 30 and self.init == "k-means||":
+            centers = transfer_rows(points.values, points.weights, centers, self.factor)
         return descend(points.fold, [centers], self.factor, rule)[0]
 
     def _seed(self, points: Points, number: int) -> Array:
-        return SEEDINGS[self.init](points, self.k, self.factor, np.random.default_rng([self.seed, number]))
+        return SEEDINGS[self.init](
+            points, self.k, self.factor, np.random.default_rng([self.seed, number])
+        )
 
     def seeds(self, points: Points) -> list[Array]:
         """First centres for each restart."""

@@ -7,7 +7,7 @@ import numpy as np
 from dunsup.engine.batch import Batch
 from dunsup.engine.points import Points, pick
 from dunsup.kernels.jit import Array
-from dunsup.kernels.nearest import nearest
+from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.ward import ward_merge
 from dunsup.kmeans.lloyd import Rule, descend
 
@@ -27,13 +27,13 @@ class Oversampling:
     typical: float  # the mean squared distance to a centre
 
     def __call__(self, batch: Batch) -> Array:
-        squares = nearest(batch.values, batch.weights, self.centers, self.factor).squares
+        _, squares = nearest_squares(batch.values, self.centers, self.factor)
         return np.asarray(batch.weights * (0.5 + squares * (0.5 / self.typical)))
 
 
 def squares_to(points: Points, centers: Array, factor: Array) -> Array:
     """(m,) squared distances to the nearest centre."""
-    parts = points.fold(lambda batch: [nearest(batch.values, batch.weights, centers, factor).squares])
+    parts = points.fold(lambda batch: [nearest_squares(batch.values, centers, factor)[1]])
     return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts))
 
 
@@ -53,7 +53,9 @@ def _recluster(points: Points, candidates: Array, factor: Array, k: int, steps: 
     """Weigh the candidates by the rows that they attract, and merge them into k centres."""
     (weighed,) = descend(points.fold, [candidates], factor, Rule(steps, 1e-3))
     used = weighed.sizes > 0
-    return _filled(ward_merge((weighed.centers + weighed.moves)[used], weighed.sizes[used], factor, k), k)
+    return _filled(
+        ward_merge((weighed.centers + weighed.moves)[used], weighed.sizes[used], factor, k), k
+    )
 
 
 def parallel(points: Points, k: int, factor: Array, random: np.random.Generator) -> Array:
@@ -78,7 +80,9 @@ def plus_plus(points: Points, k: int, factor: Array, random: np.random.Generator
     """(k, d) centres by greedy k-means++: each is the best of a few draws."""
     centers = [points.values[pick(points.weights, 1, random)].astype(float)]
     squares = squares_to(points, centers[0], factor)
-    while len(centers) < k and len(drawn := _oversample(points, squares, 2 + int(np.log(k)), random)):
+    while len(centers) < k and len(
+        drawn := _oversample(points, squares, 2 + int(np.log(k)), random)
+    ):
         outcomes = [np.minimum(squares, squares_to(points, row[None], factor)) for row in drawn]
         best = int(np.argmin([outcome @ points.weights for outcome in outcomes]))
         centers.append(drawn[[best]])

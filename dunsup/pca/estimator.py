@@ -77,7 +77,9 @@ class PCA(Transformer):
         wanted = self.n_components
         if isinstance(wanted, numbers.Integral):
             check_count("n_components", wanted)
-        elif wanted is not None and not (isinstance(wanted, numbers.Real) and 0 < float(wanted) <= 1):
+        elif wanted is not None and not (
+            isinstance(wanted, numbers.Real) and 0 < float(wanted) <= 1
+        ):
             raise ValueError(
                 f"n_components must be a count, a share between 0 and 1, or None, not {wanted!r}."
             )
@@ -133,7 +135,9 @@ class PCA(Transformer):
         side = min(d, rows or d)
         fix = "Ask for a few components, which uses solver='randomized'."
         if side > MOST_EXACT_FEATURES:
-            raise DataError(f"The exact solver takes {MOST_EXACT_FEATURES:,} features, not {d:,}. {fix}")
+            raise DataError(
+                f"The exact solver takes {MOST_EXACT_FEATURES:,} features, not {d:,}. {fix}"
+            )
         require_memory(10 * 8 * side * d, f"An exact PCA of {d:,} features", fix)
         if surveyed:
             merged = training.rows.fold(tsqr.scatter_alone, "Factorising")
@@ -172,7 +176,12 @@ class PCA(Transformer):
         spread = np.ones(len(values))
         if self.whiten:  # whitening would blow rounding error up into a component
             noise = 1e-7 if training.dtype == np.float32 else 1e-15
-            floor = 8 * noise * np.abs(vectors * recipe.factor) @ np.hypot(seen.mean, seen.variance**0.5)
+            floor = (
+                8
+                * noise
+                * np.abs(vectors * recipe.factor)
+                @ np.hypot(seen.mean, seen.variance**0.5)
+            )
             spread = np.where(np.sqrt(variance) > floor, np.sqrt(variance), 0.0)
         with np.errstate(divide="ignore"):
             scale = np.ones(recipe.width) if recipe.multiplier is None else 1 / recipe.multiplier

@@ -19,7 +19,10 @@ class Projection:
 
     def fits(self, d: int) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
-        return self.components.shape == (len(self.spread), d) and self.mean.shape == self.factor.shape == (d,)
+        return self.components.shape == (
+            len(self.spread),
+            d,
+        ) and self.mean.shape == self.factor.shape == (d,)
 
     def scores(self, rows: Array) -> Array:
         """(n, k)."""

@@ -20,6 +20,10 @@ from dunsup.prepare.moments import Moments, moments
 _TRUSTED = 1e-4
 
 
+def _triangle(rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 @dataclass(frozen=True)
 class Scatter:
     """Centred rows whose sum of outer products is `gram + factor.T @ factor`."""
@@ -34,7 +38,7 @@ class Scatter:
         between = gap * np.sqrt(self.weight * (other.weight / weight))
         factor = np.vstack([self.factor, other.factor, between])
         if len(factor) > 3 * len(gap) + 32:
-            factor = np.linalg.qr(factor, mode="r")
+            factor = _triangle(factor)
         grams = [gram for gram in (self.gram, other.gram) if gram is not None]
         gram = grams[0] + grams[1] if len(grams) == 2 else next(iter(grams), None)
         return Scatter(weight, self.mean + gap * (other.weight / weight), gram, factor)
@@ -59,10 +63,14 @@ def scatter(batch: Batch, seen: Moments) -> Scatter | None:
     gram = centred_products(rows, weights, seen.mean)
     varying = np.flatnonzero(np.diag(gram) > 0)
     lengths = np.sqrt(np.diag(gram)[varying])
-    unit = (gram if len(varying) == d else gram[np.ix_(varying, varying)]) / lengths / lengths[:, None]
+    unit = (
+        (gram if len(varying) == d else gram[np.ix_(varying, varying)]) / lengths / lengths[:, None]
+    )
     if not len(varying) or _is_well_conditioned(unit):
         return Scatter(seen.weight, seen.mean, gram, np.empty((0, d)))
-    centred = centred_rows(rows if len(varying) == d else rows[:, varying], weights, seen.mean[varying])
+    centred = centred_rows(
+        rows if len(varying) == d else rows[:, varying], weights, seen.mean[varying]
+    )
     factor = np.zeros((len(varying), d))
     factor[:, varying] = _repaired_root(centred, lengths, unit) * lengths
     return Scatter(seen.weight, seen.mean, None, factor)
@@ -71,7 +79,7 @@ def scatter(batch: Batch, seen: Moments) -> Scatter | None:
 def scatter_alone(batch: Batch) -> Scatter | None:
     """Summarise one batch, outside the survey pass."""
     seen = moments(batch)
-    return seen and scatter(batch, seen)
+    return None if seen is None else scatter(batch, seen)
 
 
 def _is_well_conditioned(unit: Array) -> bool:
@@ -103,7 +111,7 @@ def decompose(root: Array, count: int) -> tuple[Array, Array]:
     """
     d = root.shape[1]
     if len(root) > 2 * d:
-        root = np.linalg.qr(root, mode="r")
+        root = _triangle(root)
     _, values, vectors = np.linalg.svd(root, full_matrices=False) if len(root) else (0, [0.0], root)
     values = np.asarray(values)
     rank = int(np.count_nonzero(values > 1e-14 * np.sqrt(d) * values[0]))
@@ -111,4 +119,6 @@ def decompose(root: Array, count: int) -> tuple[Array, Array]:
         return values[:count], vectors[:count]
     filler = np.random.default_rng(0).normal(size=(count - rank, d))
     basis = np.linalg.qr(np.vstack([vectors[:rank], filler]).T)[0].T
-    return np.append(values[:rank], np.zeros(count - rank)), np.vstack([vectors[:rank], basis[rank:]])
+    return np.append(values[:rank], np.zeros(count - rank)), np.vstack(
+        [vectors[:rank], basis[rank:]]
+    )

@@ -35,11 +35,15 @@ def find_inputs(recipe: Recipe, source: Source, owner: str) -> list[Leaf]:
     for name, own, kind in zip(names, recipe.inputs, recipe.kinds, strict=True):
         if (leaf := leaves.find(name)) is None:
             _check_length(recipe, leaves.find(f"{name.rpartition('[')[0]}[0]"))
-            raise no_such_column(name, list(source.roles), "the columns that the model was fitted on")
+            raise no_such_column(
+                name, list(source.roles), "the columns that the model was fitted on"
+            )
         if leaf.element is not None:
             _check_length(recipe, leaf)
         if own not in recipe.levels:
-            check_kind(source, leaf, ("time",) if kind == "time" else ("number", "boolean"), fitted=True)
+            check_kind(
+                source, leaf, ("time",) if kind == "time" else ("number", "boolean"), fitted=True
+            )
         found.append(leaf)
     return found
 

@@ -64,7 +64,7 @@ class LevelReader:
             columns = [field_of(table[leaf.column], leaf.path) for leaf in self.leaves]
             usable = None if weights is None else weights > 0
             if self.others is not None:
-                gaps = np.isnan(self.others(table.select(self.others.columns))).any(axis=1)
+                gaps: Any = np.isnan(self.others(table.select(self.others.columns))).any(axis=1)
                 for column in columns:
                     gaps |= column.is_null(nan_is_null=True).to_numpy()
                 usable = ~gaps if usable is None else usable & ~gaps

@@ -152,20 +152,28 @@ class Recipe:
             values = values * self.multiplier
         lengths = np.sqrt(np.einsum("ij,ij->i", values, values, dtype=float))
         if np.isinf(lengths).any():
-            raise DataError("Some rows are too long to normalize: their squares overflow. Rescale them.")
+            raise DataError(
+                "Some rows are too long to normalize: their squares overflow. Rescale them."
+            )
         lengths[lengths == 0] = 1.0
-        return np.divide(values, lengths[:, None], out=np.empty(values.shape, dtype), casting="unsafe")
+        return np.divide(
+            values, lengths[:, None], out=np.empty(values.shape, dtype), casting="unsafe"
+        )
 
     def to_original(self, points: Array) -> Array:
         """(m, features) cleaned points in the columns' own units. Clipping and length stay lost."""
         points = np.array(points, float)
         if self.normalize and self.multiplier is not None:
-            points *= np.divide(1, self.multiplier, out=np.zeros(self.width), where=self.multiplier > 0)
+            points *= np.divide(
+                1, self.multiplier, out=np.zeros(self.width), where=self.multiplier > 0
+            )
         if self.normalize and self.center is not None:
             points += self.center
         if self.logged:
             logged = np.isin(self.origins, self.logged)
-            points[..., logged] = np.sign(points[..., logged]) * np.expm1(np.abs(points[..., logged]))
+            points[..., logged] = np.sign(points[..., logged]) * np.expm1(
+                np.abs(points[..., logged])
+            )
         return points
 
     def from_original(self, points: Array) -> Array:
@@ -178,7 +186,9 @@ class Recipe:
     def slopes(self, points: Array) -> Array:
         """(m, features) original units per cleaned unit at each point, for mapping covariances."""
         scaled = replace(self, logged=())
-        slopes = scaled.to_original(np.ones_like(points)) - scaled.to_original(np.zeros_like(points))
+        slopes = scaled.to_original(np.ones_like(points)) - scaled.to_original(
+            np.zeros_like(points)
+        )
         logged = np.isin(self.origins, self.logged)
         slopes[..., logged] *= 1 + np.abs(self.to_original(points)[..., logged])
         return np.asarray(slopes)

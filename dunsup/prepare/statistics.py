@@ -12,10 +12,14 @@ from dunsup.prepare.moments import Moments
 from dunsup.prepare.recipe import Recipe
 
 
-def present_sums(batch: Batch) -> tuple[Array, Array]:
-    """Each column's weighted sum and total weight, over the values that are not missing."""
+def present_sums(batch: Batch) -> tuple[Array, Array, int]:
+    """Each column's sum and weight over the values that are there, and the weightless rows."""
     present = ~np.isnan(batch.values)
-    return batch.weights @ np.where(present, batch.values, 0), batch.weights @ present
+    return (
+        batch.weights @ np.where(present, batch.values, 0),
+        batch.weights @ present,
+        batch.weightless,
+    )
 
 
 def with_fill(recipe: Recipe, sums: Array, weights: Array) -> Recipe:
@@ -35,7 +39,9 @@ def quantiles(values: Array, weights: Array, levels: tuple[float, ...]) -> Array
     ranks = (ends[-1] - 1) * np.asarray(levels)
     whole = np.floor(ranks)
     below, above = (
-        values[order[np.minimum(np.searchsorted(ends, rank, "right"), len(order) - 1)]].astype(float)
+        values[order[np.minimum(np.searchsorted(ends, rank, "right"), len(order) - 1)]].astype(
+            float
+        )
         for rank in (whole, whole + 1)
     )
     return np.asarray(below + (above - below) * (ranks - whole))

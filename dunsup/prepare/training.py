@@ -53,7 +53,11 @@ class Training:
     n_dropped: int
 
     def __init__(
-        self, source: Source, options: Options, sample_weight: Any = None, typing: Typing | None = None
+        self,
+        source: Source,
+        options: Options,
+        sample_weight: Any = None,
+        typing: Typing | None = None,
     ) -> None:
         check_options(options)
         self.source, self.seed = source, seed_of(options.random_state)
@@ -87,7 +91,9 @@ class Training:
                 kinds.append("category" if j in one_hot else leaf.kind)
         for j in self._positions(finder, options.log, "log"):
             if kinds[j] != "number":
-                raise DataError(f"log names {self.leaves[j].name!r}, which is not a numeric feature.")
+                raise DataError(
+                    f"log names {self.leaves[j].name!r}, which is not a numeric feature."
+                )
         return Recipe(
             inputs=tuple(leaf.name for leaf in self.leaves),
             kinds=tuple(kinds),
@@ -120,9 +126,9 @@ class Training:
             self.rows.passes += passes
         if options.missing == "mean":
             self._use(self.recipe)
-            sums = self.rows.fold(statistics.present_sums, "Finding means")
-            self._require_rows(sum(self.rows.lengths) > 0, 0)
-            self.recipe = statistics.with_fill(self.recipe, *sums)
+            sums, weights, weightless = self.rows.fold(statistics.present_sums, "Finding means")
+            self._require_rows(sum(self.rows.lengths) > weightless, weightless)
+            self.recipe = statistics.with_fill(self.recipe, sums, weights)
         self._use(replace(self.recipe, logged=self._positions(finder, options.log, "log")))
         if options.clip is not None:
             size = min(1_000_000, max(20_000, (1 << 23) // self.recipe.width))
@@ -149,9 +155,13 @@ class Training:
         limits = [MOST_ONE_HOT_LEVELS if j in recipe.one_hot else MOST_LEVELS for j in wanted]
         gaps = Encoder(others, {}) if recipe.missing == "drop" else None
         reader = LevelReader(self._chunks, [self.leaves[j] for j in wanted], limits, gaps)
-        found = {each.name: each.distinct().sort() for each in self.rows.digest(reader, "Finding levels")}
+        found = {
+            each.name: each.distinct().sort() for each in self.rows.digest(reader, "Finding levels")
+        }
         self.recipe = replace(recipe, levels=recipe.levels | found)
-        if empty := [repr(recipe.inputs[j]) for j in recipe.one_hot if not len(found[recipe.inputs[j]])]:
+        if empty := [
+            repr(recipe.inputs[j]) for j in recipe.one_hot if not len(found[recipe.inputs[j]])
+        ]:
             self._require_rows(sum(self.rows.lengths) > 0, 0)
             raise DataError(f"No usable row has a value in {listed(empty)}, so it has no levels.")
 

@@ -47,14 +47,23 @@ class Weights:
     def __init__(self, source: Source, given: Any) -> None:
         self._source = source
         self._beside = None if isinstance(given, str) else given
-        self.columns = match_columns(source, given, "sample_weight") if isinstance(given, str) else []
-        if [kind_of(source.type_of(name)) for name in self.columns] not in ([], ["number"], ["boolean"]):
+        self.columns = (
+            match_columns(source, given, "sample_weight") if isinstance(given, str) else []
+        )
+        if [kind_of(source.type_of(name)) for name in self.columns] not in (
+            [],
+            ["number"],
+            ["boolean"],
+        ):
             raise DataError(f"The weight column {given!r} must hold one number for each row.")
 
     def open(self, request: Request) -> tuple[Rows, WeightedChunks]:
         """The source's rows, and the reader of their chunks. `request` must include `columns`."""
         blocks, opener = self._source.blocks(request)
-        rows, chunks = Rows(blocks), WeightedChunks(opener, request.columns, next(iter(self.columns), None))
+        rows, chunks = (
+            Rows(blocks),
+            WeightedChunks(opener, request.columns, next(iter(self.columns), None)),
+        )
         if self._beside is None:
             return rows, chunks
         if not blocks.exact:

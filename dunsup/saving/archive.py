@@ -25,7 +25,9 @@ MOST_BYTES = 4 << 30
 _HEADER = "model.json"
 
 
-def save(model: Any, path: str | os.PathLike[str], storage_options: dict[str, Any] | None = None) -> None:
+def save(
+    model: Any, path: str | os.PathLike[str], storage_options: dict[str, Any] | None = None
+) -> None:
     """Save a fitted estimator, or a Pipeline of them, as one file that later releases will open.
 
     The file holds no pickle, no credentials and no path. If saving fails, a file that was
@@ -46,7 +48,9 @@ def save(model: Any, path: str | os.PathLike[str], storage_options: dict[str, An
         filesystem.pipe_file(target, content)
         return
     if os.path.isdir(target):
-        raise IsADirectoryError(f"{target} is a folder. Name a file, such as {target}/model.dunsup.")
+        raise IsADirectoryError(
+            f"{target} is a folder. Name a file, such as {target}/model.dunsup."
+        )
     os.makedirs(posixpath.dirname(target), exist_ok=True)
     draft = f"{target}.{uuid.uuid4().hex[:8]}.tmp"
     try:

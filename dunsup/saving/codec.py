@@ -63,7 +63,9 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
         return {"type": "frame", "file": keep(_frame_bytes(value))}
     tag = type(value).__name__
     if tag not in _CLASSES or type(value) is not _class(tag):
-        raise TypeError(f"A {tag} cannot be saved: a model file holds dunsup's own classes and plain data.")
+        raise TypeError(
+            f"A {tag} cannot be saved: a model file holds dunsup's own classes and plain data."
+        )
     if tag == "Pipeline":
         return {"type": tag, "fields": named({"steps": value.steps})}
     fields = named({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
@@ -87,7 +89,9 @@ def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:
         case "tuple":
             return tuple(decode(tree["items"], fetch))
         case "dict":
-            return dict(zip(decode(tree["keys"], fetch), decode(tree["values"], fetch), strict=True))
+            return dict(
+                zip(decode(tree["keys"], fetch), decode(tree["values"], fetch), strict=True)
+            )
         case "array":
             return fetch(tree["file"])
         case "objects":
@@ -96,7 +100,9 @@ def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:
             return pa.array(decode(tree["items"], fetch), pa.type_for_alias(tree["of"]))
         case "frame":
             return pd.read_parquet(pa.BufferReader(fetch(tree["file"])))
-    value = _class(tree["type"])(**{name: decode(item, fetch) for name, item in tree["fields"].items()})
+    value = _class(tree["type"])(
+        **{name: decode(item, fetch) for name, item in tree["fields"].items()}
+    )
     if isinstance(value, Estimator):
-        vars(value).update({name: decode(item, fetch) for name, item in tree["state"].items()})
+        value.__dict__.update({name: decode(item, fetch) for name, item in tree["state"].items()})
     return value

@@ -13,7 +13,7 @@ from dunsup.data.arrays import DaskArraySource
 from dunsup.data.frames import FrameSource
 from dunsup.data.kinds import is_text, kind_of
 from dunsup.data.select import leaves_of, match_columns
-from dunsup.data.source import Chunk, Opener, Source, as_table
+from dunsup.data.source import Chunk, Opener, Request, Source, as_table
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
 from dunsup.scoring.chain import Chain, Step
@@ -33,7 +33,9 @@ class Attachment:
         also: Sequence[str] = (),
     ) -> None:
         self.chain = Chain(steps, source)
-        self.kept = _others(self.chain, source) if keep is None else match_columns(source, keep, "keep")
+        self.kept = (
+            _others(self.chain, source) if keep is None else match_columns(source, keep, "keep")
+        )
         is_matrix = [not isinstance(output.names, str) for output in self.chain.outputs]
         if vector is not None and not any(is_matrix):
             raise ValueError("vector= packs the scores of a PCA, and this model gives none.")
@@ -53,9 +55,11 @@ class Attachment:
             )
         request = self.chain.request()
         columns = tuple(dict.fromkeys([*request.columns, *self.kept]))
-        width = request.width + sum(_floats_in(source.type_of(name)) for name in self.kept)
+        more = sum(_floats_in(source.type_of(name)) for name in self.kept)
         categories = request.categories - set(self.kept)
-        self.request = replace(request, columns=columns, width=width, categories=categories)
+        self.request = Request(
+            columns, request.width + more, request.row_bytes + 8 * more, categories
+        )
         self.types = {name: source.type_of(name) for name in self.kept}
 
     def result_columns(self, results: Sequence[Array]) -> dict[str, pa.Array]:
@@ -140,8 +144,12 @@ def _to_pandas(kept: dict[str, Any], results: dict[str, Any], index: Any) -> pd.
 
 def _from_chunks(attachment: Attachment, chunks: Iterator[Chunk], index: Any) -> pd.DataFrame:
     table = pa.concat_tables(map(attachment, chunks))
-    kept, results = ({n: table[n] for n in names} for names in (attachment.kept, attachment.results))
-    return _to_pandas(kept, results, index() if callable(index) else pd.RangeIndex(index, index + len(table)))
+    kept, results = (
+        {n: table[n] for n in names} for names in (attachment.kept, attachment.results)
+    )
+    return _to_pandas(
+        kept, results, index() if callable(index) else pd.RangeIndex(index, index + len(table))
+    )
 
 
 def _beside(frame: pd.DataFrame, labels: list[Any], results: dict[str, Any]) -> pd.DataFrame:
@@ -150,7 +158,9 @@ def _beside(frame: pd.DataFrame, labels: list[Any], results: dict[str, Any]) -> 
     return pd.concat([frame[labels].reset_index(drop=True), added], axis=1).set_axis(frame.index)
 
 
-def _frame_partition(frame: pd.DataFrame, attachment: Attachment, opener: Opener, labels: list[Any]) -> Any:
+def _frame_partition(
+    frame: pd.DataFrame, attachment: Attachment, opener: Opener, labels: list[Any]
+) -> Any:
     results = joined_results(attachment.chain, opener(frame))
     return _beside(frame, labels, attachment.result_columns(results))
 
@@ -165,7 +175,9 @@ def attached_frame(attachment: Attachment, source: Source) -> Any:
     if isinstance(source, FrameSource):
         labels = source.labels(attachment.kept)
         if not source.lazy:
-            return _beside(source.frame, labels, attachment.result_columns(in_memory(chain, source)))
+            return _beside(
+                source.frame, labels, attachment.result_columns(in_memory(chain, source))
+            )
         opener = source.opener(chain.request())
         work = partial(_frame_partition, attachment=attachment, opener=opener, labels=labels)
         meta = _beside(source.layout, labels, attachment.empty_results())

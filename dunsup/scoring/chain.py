@@ -67,7 +67,9 @@ class Chain:
 
     def __call__(self, chunk: Chunk) -> list[Array]:
         results = _apply(self._steps[0], self._bindings[0], chunk)
-        for step, binding, picks in zip(self._steps[1:], self._bindings[1:], self._picks, strict=True):
+        for step, binding, picks in zip(
+            self._steps[1:], self._bindings[1:], self._picks, strict=True
+        ):
             results = _apply(step, binding, results[0].take(picks, axis=1))
         return results
 
@@ -78,7 +80,9 @@ def _apply(step: Step, binding: Binding, chunk: Chunk) -> list[Array]:
         raise step.recipe.missing_error(missing, at_least=True)
     found = step.function(values) if len(values) else [np.empty(o.shape(0)) for o in step.outputs]
     results = []
-    for output, result in zip(step.outputs, [found] if isinstance(found, np.ndarray) else found, strict=True):
+    for output, result in zip(
+        step.outputs, [found] if isinstance(found, np.ndarray) else found, strict=True
+    ):
         result = result.astype(output.dtype or binding.encoder.dtype, copy=False)
         if kept is not None:
             blank = DROPPED if result.dtype.kind == "f" else -1

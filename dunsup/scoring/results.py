@@ -15,8 +15,8 @@ from dunsup.data.source import Chunk, Opener, Request, Source
 from dunsup.engine.batch import Batch, Digest
 from dunsup.engine.passes import Rows
 from dunsup.engine.resources import require_memory, serial_blas
-from dunsup.kernels.jit import Array
 from dunsup.errors import DataError
+from dunsup.kernels.jit import Array
 from dunsup.prepare.binding import BatchReader, Binding, find_inputs
 from dunsup.prepare.weights import Weights
 from dunsup.scoring.chain import Chain, Output, Step
@@ -45,7 +45,9 @@ def in_memory(chain: Chain, source: Source) -> list[Array]:
     rows = Rows(blocks)
     starts, n = rows.starts, sum(rows.lengths)
     size = sum(n * len(o.columns) * np.dtype(o.dtype).itemsize for o in chain.outputs)
-    require_memory(size, f"The result for {n:,} rows", "Pass a Dask or Parquet input, for a lazy result.")
+    require_memory(
+        size, f"The result for {n:,} rows", "Pass a Dask or Parquet input, for a lazy result."
+    )
     results = [np.empty(output.shape(n), output.dtype) for output in chain.outputs]
 
     def fill(part: Any, block: int) -> Iterator[Digest]:
@@ -92,7 +94,7 @@ class _Partition:
     """Computes one partition. Results meet their rows here, by position, and never by a join."""
 
     finish: Finish
-    open: Opener
+    open: Callable[[Any], Iterator[Any]]
     token: str
 
     def __dask_tokenize__(self) -> str:
@@ -103,8 +105,8 @@ class _Partition:
 
         def chunks() -> Iterator[Chunk]:
             for table in self.open(pieces.value):
-                positions.append(table.column(-1).to_numpy())  # type: ignore[union-attr]
-                yield table.remove_column(table.num_columns - 1)  # type: ignore[union-attr]
+                positions.append(table.column(-1).to_numpy())
+                yield table.remove_column(table.num_columns - 1)
 
         return self.finish(chunks(), lambda: pd.Index(np.concatenate(positions)))
 

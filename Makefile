@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+OUT := demo-output
+FLIGHTS := $(OUT)/flights --columns dep_delay,arr_delay,air_time,distance --scale --missing drop \
+	--keep carrier,flight,tailnum,origin,dest,time_hour --overwrite
+
+.PHONY: demo test lint bench
+
+# One stamp for each set of extras, so that the demo installs no test tools.
+.venv/.%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+demo: .venv/.demo
+	$(BIN)/python examples/flights_lake.py $(OUT)/flights
+	$(BIN)/dunsup pca $(FLIGHTS) --out $(OUT)/pca
+	$(BIN)/dunsup kmeans $(FLIGHTS) -k 6 --out $(OUT)/kmeans
+
+test: .venv/.dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ONLY)

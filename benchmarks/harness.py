@@ -1,0 +1,57 @@
+"""Timing beside peers, and peak memory in a fresh process."""
+
+import gc
+import subprocess
+import sys
+import time
+
+
+def timed(work):
+    gc.collect()
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
+
+
+def best_time(work, repeats=4):
+    """The best time after a warm-up, and the last result. Long work is repeated less."""
+    seconds, result = timed(work)
+    if seconds > 30:  # a warm-up is lost in a run this long
+        return seconds, result
+    times = []
+    while len(times) < repeats * (5 if seconds < 0.02 else 1) and sum(times) < 6:
+        del result
+        seconds, result = timed(work)
+        times.append(seconds)
+    return min(times), result
+
+
+def race(title, ours, peers, quality=None):
+    """Time `ours` and each peer, and print the ratios. `quality` turns a result into text."""
+    seconds, result = best_time(ours)
+    print(f"{title}: dunsup {seconds:.4g} s{_note(quality, result)}", flush=True)
+    for name, peer in peers.items():
+        theirs, result = best_time(peer)
+        print(
+            f"    {theirs / seconds:7.2f}x  {name} {theirs:.4g} s{_note(quality, result)}",
+            flush=True,
+        )
+    return seconds
+
+
+def _note(quality, result):
+    return f" ({quality(result)})" if quality else ""
+
+
+def peak_memory(statement):
+    """The peak resident gigabytes of a fresh process that runs `statement`, and its seconds."""
+    script = (
+        "import re, time, warnings, dunsup as du, sklearn.base\n"
+        "warnings.simplefilter('ignore'); began = time.perf_counter()\n"
+        f"{statement}\n"
+        "peak = re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]\n"
+        "print(int(peak) * 1024 / 1e9, time.perf_counter() - began)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True)
+    gigabytes, seconds = map(float, done.stdout.split()[-2:])
+    return gigabytes, seconds

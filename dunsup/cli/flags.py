@@ -1,0 +1,160 @@
+"""The flags that commands share, declared once as dataclasses."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+
+def flag(panel: str, text: str, *names: str, **options: Any) -> Any:
+    """An option, listed in the help under `panel`."""
+    return Option(*names, help=text, rich_help_panel=panel, **options)
+
+
+def _names(panel: str, text: str) -> Any:
+    return flag(panel, text, metavar="A,B")
+
+
+@dataclass
+class Input:
+    """Which rows to read."""
+
+    data: Annotated[
+        list[str], Argument(help="Parquet files, folders, globs or URLs.", metavar="DATA...")
+    ]
+    where: Annotated[
+        list[str] | None,
+        flag(
+            "Input",
+            "Use only these rows, as in 'month<=6' or 'origin in JFK,LGA'. Repeats as AND.",
+            metavar="TEST",
+        ),
+    ] = None
+
+
+@dataclass
+class Preparation:
+    """The parameters that every estimator shares."""
+
+    columns: Annotated[
+        list[str] | None,
+        _names("Features", "Names or globs. By default, all but folder keys and --keep."),
+    ] = None
+    exclude: Annotated[list[str] | None, _names("Features", "Columns to leave out.")] = None
+    missing: Annotated[
+        Literal["error", "drop", "mean"],
+        flag("Features", "What to do with missing values. Dropped rows stay in the output."),
+    ] = "error"
+    log: Annotated[
+        list[str] | None, _names("Features", "Columns to pass through a signed log1p.")
+    ] = None
+    clip: Annotated[
+        str | None,
+        flag("Features", "Quantiles to winsorise at, as in 0.01,0.99.", metavar="LOW,HIGH"),
+    ] = None
+    one_hot: Annotated[
+        list[str] | None, _names("Features", "Categories to expand into 0/1 features.")
+    ] = None
+    unknown: Annotated[
+        Literal["error", "ignore"], flag("Features", "What to do later with a level not seen now.")
+    ] = "error"
+    scale: Annotated[
+        bool, flag("Features", "Use z-scores. One-hot columns stay 0/1.", "--scale")
+    ] = False
+    scale_all: Annotated[
+        bool, flag("Features", "Use z-scores for one-hot columns too.", "--scale-all")
+    ] = False
+    column_weights: Annotated[
+        list[str] | None, flag("Features", "Multiply these columns' features.", metavar="A=2,B=0.5")
+    ] = None
+    normalize: Annotated[bool, flag("Features", "Give each row unit length.", "--normalize")] = (
+        False
+    )
+    sample_weight: Annotated[
+        str | None,
+        flag("Features", "A column that says how many times each row counts.", metavar="COLUMN"),
+    ] = None
+    seed: Annotated[
+        int, flag("Features", "The same seed gives the same result.", "--seed", "--random-state")
+    ] = 0
+
+
+@dataclass
+class Output:
+    """What to write, and where."""
+
+    out: Annotated[
+        str | None,
+        flag(
+            "Output",
+            "Folder or URL for the results. Without it, only print.",
+            "--out",
+            "-o",
+            metavar="DIR",
+        ),
+    ] = None
+    keep: Annotated[
+        list[str] | None,
+        _names("Output", "Columns to carry to the output. By default, all that are not features."),
+    ] = None
+    prefix: Annotated[
+        str, flag("Output", "Put before the names of the new columns.", metavar="TEXT")
+    ] = ""
+    vector: Annotated[
+        str | None, flag("Output", "Pack PCA scores into one list column.", metavar="NAME")
+    ] = None
+    partition_by: Annotated[
+        list[str] | None, _names("Output", "Split the rows into name=value folders.")
+    ] = None
+    overwrite: Annotated[
+        bool, flag("Output", "Replace what dunsup wrote there before.", "--overwrite")
+    ] = False
+    overwrite_partitions: Annotated[
+        bool,
+        flag(
+            "Output", "Replace only the partitions that this run writes.", "--overwrite-partitions"
+        ),
+    ] = False
+    json: Annotated[bool, flag("Output", "Print JSON instead of tables.", "--json")] = False
+
+
+@dataclass
+class Machine:
+    """What to run on."""
+
+    threads: Annotated[
+        int | None, flag("Resources", "By default, the CPU allocation.", metavar="N")
+    ] = None
+    cache: Annotated[
+        str | None,
+        flag("Resources", "Memory for decoded blocks, as in 2GB. By default, 30%.", metavar="SIZE"),
+    ] = None
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of a command's dataclass parameters, and pass it the instances."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        n: p.annotation for n, p in own.items() if dataclasses.is_dataclass(p.annotation)
+    }
+
+    @functools.wraps(command)
+    def flat(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{f.name: given.pop(f.name) for f in dataclasses.fields(group)})
+        command(**given)
+
+    parameters = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, declared in own.items()
+        for parameter in (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [declared]
+        )
+    ]
+    flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return flat

@@ -1,0 +1,165 @@
+"""The `dunsup` command and its subcommands."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import Annotated, Any, Literal
+
+import typer
+
+import dunsup
+from dunsup.cli.flags import Input, Machine, Output, Preparation, flag, with_groups
+from dunsup.cli.parsing import in_flags, number_or_word
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Reduce = Annotated[
+    str | None,
+    flag(
+        "Model",
+        "Cluster principal components: a count, or a share such as 0.9.",
+        "--pca",
+        metavar="N",
+    ),
+]
+Restarts = Annotated[
+    str | None, flag("Model", "Restarts. By default, as many as are cheap.", metavar="N")
+]
+Iterations = Annotated[int | None, flag("Model", "The most iterations on all rows.", metavar="N")]
+Tolerance = Annotated[
+    float | None, flag("Model", "The relative gain at which to stop.", metavar="X")
+]
+
+
+def _jobs() -> Any:
+    from dunsup.cli import jobs
+
+    return jobs
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dunsup {dunsup.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """PCA and clustering for data that outgrows memory or one machine.
+
+    A fit prints its summary. With --out DIR it also writes DIR/model.dunsup and DIR/rows/.
+    """
+
+
+@app.command()
+@with_groups
+def pca(
+    *,
+    given: Input,
+    components: Annotated[
+        str | None,
+        flag(
+            "Model",
+            "A count, or a share of the variance such as 0.9. By default, all.",
+            "--components",
+            "--n-components",
+            "-k",
+            metavar="N",
+        ),
+    ] = None,
+    whiten: Annotated[bool, flag("Model", "Give the scores unit variance.", "--whiten")] = False,
+    solver: Annotated[
+        Literal["auto", "tsqr", "randomized"],
+        flag("Model", "tsqr is exact; randomized suits wide data."),
+    ] = "auto",
+    preparation: Preparation,
+    output: Output,
+    machine: Machine,
+) -> None:
+    """Principal component analysis.
+
+    Example: dunsup pca lake/ --columns 'dep_*,distance' --scale --components 0.9 --out scores
+    """
+    own = {
+        "n_components": number_or_word(components, "--components"),
+        "whiten": whiten,
+        "solver": solver,
+    }
+    _jobs().fit("PCA", own, given, preparation, output, machine)
+
+
+@app.command()
+@with_groups
+def kmeans(
+    *,
+    given: Input,
+    k: Annotated[
+        str, flag("Model", "The number of clusters.", "-k", "--n-clusters", metavar="K")
+    ] = "8",
+    pca: Reduce = None,
+    init: Annotated[
+        Literal["k-means||", "k-means++", "random"], flag("Model", "The seeding.")
+    ] = "k-means||",
+    n_init: Restarts = None,
+    algorithm: Annotated[
+        Literal["minibatch", "lloyd"], flag("Model", "minibatch iterates on growing samples first.")
+    ] = "minibatch",
+    max_iter: Iterations = None,
+    tol: Tolerance = None,
+    preparation: Preparation,
+    output: Output,
+    machine: Machine,
+) -> None:
+    """k-means clustering.
+
+    Example: dunsup kmeans lake/ -k 6 --scale --missing drop --keep id --out segments
+    """
+    own = {"n_clusters": number_or_word(k, "-k"), "n_init": number_or_word(n_init, "--n-init")}
+    own |= {"init": init, "algorithm": algorithm, "max_iter": max_iter, "tol": tol}
+    _jobs().fit("KMeans", own, given, preparation, output, machine, pca)
+
+
+@app.command()
+@with_groups
+def apply(
+    *,
+    model: Annotated[str, typer.Argument(help="A model.dunsup file.", metavar="MODEL")],
+    given: Input,
+    output: Output,
+    machine: Machine,
+) -> None:
+    """Score new data with a saved model, into DIR/rows/.
+
+    Example: dunsup apply segments/model.dunsup lake/ --where month=7 --out july
+    """
+    _jobs().apply(model, given, output, machine)
+
+
+def _say(kind: str, message: object) -> None:
+    from dunsup.cli.printing import plain
+
+    print(f"{kind}: {plain(in_flags(' '.join(str(message).splitlines())))}", file=sys.stderr)
+
+
+def main() -> None:
+    """Run the command line. Bad input ends with one line, and DUNSUP_DEBUG=1 shows the rest."""
+    warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that `finally` cleans up
+    try:
+        app(prog_name="dunsup")
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+        if os.environ.get("DUNSUP_DEBUG"):
+            raise
+        _say("Error", error if str(error) else type(error).__name__)
+        sys.exit(1)

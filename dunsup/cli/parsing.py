@@ -1,0 +1,99 @@
+"""From the text of flags to parameters, and from parameters in messages back to flags."""
+
+import csv
+import re
+from typing import Any
+
+from dunsup.cli.flags import Preparation
+
+_TEST = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>|\snot in\s|\sin\s)\s*(.*)", re.DOTALL)
+_PARAMETER = re.compile(
+    r"\b(columns|exclude|missing|one_hot|unknown|scale|overwrite|prefix|keep|partition_by|solver"
+    r"|max_iter|sample_size|metric|linkage|fuzziness|delimiter|decimal|encoding|covariance_type)"
+    r"=(\[[^]]*\]|'[^']*'|[\w]+|)"
+)
+
+
+def names(values: list[str] | None) -> list[str] | None:
+    """The names in repeated, comma-separated flags. Double quotes protect a comma in a name."""
+    if not values:
+        return None
+    return [
+        name.strip()
+        for row in csv.reader(values, skipinitialspace=True)
+        for name in row
+        if name.strip()
+    ]
+
+
+def number(text: str, flag: str) -> int | float:
+    """A whole number if it is written as one."""
+    try:
+        return int(text) if text.strip().lstrip("+-").isdigit() else float(text)
+    except ValueError:
+        raise ValueError(f"{flag} needs a number, not {text!r}.") from None
+
+
+def number_or_word(text: str | None, flag: str) -> Any:
+    """For parameters such as `n_init`, which also take "auto"."""
+    return text if text is None or text.isalpha() else number(text, flag)
+
+
+def pairs(values: list[str] | None, flag: str) -> dict[str, str]:
+    """The `name=value` items of a flag."""
+    items = [item.rpartition("=") for item in names(values) or ()]
+    if wrong := [value for name, _, value in items if not name]:
+        raise ValueError(f"{flag} needs name=value, not {wrong[0]!r}.")
+    return {name.strip(): value.strip() for name, _, value in items}
+
+
+def condition(text: str) -> tuple[str, str, Any]:
+    """One --where. Values stay text here, and take the column's type when they meet it."""
+    if not (match := _TEST.fullmatch(text.strip())) or match[3].startswith(("<", ">", "=")):
+        raise ValueError(
+            f"Cannot read --where {text!r}. Write a column, an operator and a value, as in "
+            "'month<=6' or 'origin in JFK,LGA'."
+        )
+    column, operator, value = _unquoted(match[1]), match[2].strip(), match[3]
+    if operator.endswith("in"):
+        return column, operator, [_unquoted(item) for item in names([value.strip("()[]")]) or ()]
+    return column, operator, _unquoted(value)
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def shared_parameters(flags: Preparation, keep: list[str] | None) -> dict[str, Any]:
+    """The estimator parameters that the flags stand for."""
+    columns, exclude = names(flags.columns), names(flags.exclude)
+    if keep:  # kept columns are not features, unless they are named as such
+        exclude = [*(exclude or ()), *(name for name in keep if name not in (columns or ()))]
+    weights = pairs(flags.column_weights, "--column-weights")
+    return {
+        "columns": columns,
+        "exclude": exclude or None,
+        "missing": flags.missing,
+        "log": names(flags.log),
+        "clip": flags.clip and tuple(number(text, "--clip") for text in flags.clip.split(",")),
+        "one_hot": names(flags.one_hot),
+        "unknown": flags.unknown,
+        "scale": "all" if flags.scale_all else flags.scale,
+        "column_weights": {n: number(w, "--column-weights") for n, w in weights.items()} or None,
+        "normalize": flags.normalize,
+        "random_state": flags.seed,
+    }
+
+
+def in_flags(message: str) -> str:
+    """A message with its Python parameters, such as `missing='drop'`, spelt as flags."""
+
+    def spelt(match: re.Match[str]) -> str:
+        value = "" if match[2] == "True" else re.sub(r"', '", ",", match[2].strip("[]")).strip("'")
+        value = repr(value) if " " in value else value
+        return f"--{match[1].replace('_', '-')} {value}".strip()
+
+    # A path such as lake/scale=1/ is not a parameter.
+    return _PARAMETER.sub(
+        lambda m: m[0] if message[m.start() - 1 : m.start()] == "/" else spelt(m), message
+    )

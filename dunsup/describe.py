@@ -1,0 +1,55 @@
+"""A fitted model in words and tables, for the terminal and the report."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def figure(value: Any) -> str:
+    """A value as a table shows it: about four significant digits, with thousands marked."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    if np.isnan(value):
+        return ""
+    return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Every cell as text. Shares become percentages."""
+    cells = {
+        j: [f"{value:.1%}" for value in column]
+        if name == "share" and j < 3
+        else list(map(figure, column))
+        for j, (name, column) in enumerate(table.items())
+    }
+    return pd.DataFrame(cells, table.index).set_axis(table.columns, axis=1)
+
+
+def headline(estimator: Any) -> str:
+    """What was fitted, and on how much."""
+    dropped = (
+        f" ({estimator.n_dropped_:,} dropped for missing values)" if estimator.n_dropped_ else ""
+    )
+    passes = f"{estimator.n_passes_} pass{'es' * (estimator.n_passes_ > 1)}"
+    features = len(estimator.feature_names_in_)
+    return (
+        f"{type(estimator).__name__} of {estimator.n_samples_:,} rows{dropped} and "
+        f"{features:,} feature{'s' * (features > 1)}, in {passes}"
+    )
+
+
+def tables(estimator: Any) -> dict[str, pd.DataFrame]:
+    """The tables that describe a fit, by caption."""
+    if hasattr(estimator, "loadings_"):
+        return {
+            "Importance of components": estimator.summary(),
+            "Loadings": estimator.loadings_.round(4),
+        }
+    return {"Clusters": estimator.summary()}

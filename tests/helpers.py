@@ -1,0 +1,61 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+ABC = ["a", "b", "c"]
+DELAYS = ["dep_delay", "arr_delay", "air_time", "distance"]
+
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared")
+any_units = pytest.mark.filterwarnings("ignore:Column .* of the variance")
+
+
+def write_lake(frame, folder, files=1, **options):
+    """Write a frame or an array as Parquet files, in order."""
+    if isinstance(frame, np.ndarray):
+        frame = pd.DataFrame(frame).add_prefix("c")
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    for i in range(files):
+        rows = slice(len(table) * i // files, len(table) * (i + 1) // files)
+        pq.write_table(table[rows], folder / f"part-{i}.parquet", **options)
+    return folder
+
+
+def cases(kind):
+    """R's reference cases of one kind, as test parameters."""
+    if not SHARED.exists():
+        return [pytest.param(None, marks=needs_shared)]
+    manifest = json.loads((SHARED / "reference/manifest.json").read_text())
+    return [pytest.param(c, id=c["name"]) for c in manifest["cases"] if c["kind"] == kind]
+
+
+def reference_table(name):
+    path = SHARED / "reference" / name
+    return pd.read_csv(path, index_col=0, keep_default_na=False, na_values=[""])
+
+
+def load_case(case):
+    """A case's input, and R's answer."""
+    frame = reference_table(case["data"])
+    for column, value in case.get("where", {}).items():
+        frame = frame[frame[column] == value]
+    answer = json.loads((SHARED / f"reference/expected/{case['name']}.json").read_text())
+    return frame.iloc[: case.get("first_rows")][case["columns"]], answer
+
+
+def same_partition(left, right):
+    pairs = set(zip(np.asarray(left).tolist(), np.asarray(right).tolist(), strict=True))
+    return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+
+
+def blobs(rng, n, d, k, apart=8.0):
+    """Rows around k centres, and the centre that each came from."""
+    truth = rng.integers(k, size=n)
+    return rng.normal(size=(n, d)) + apart * rng.normal(size=(k, d))[truth], truth

@@ -1,0 +1,45 @@
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import dunsup as du
+from tests.helpers import ABC, write_lake
+
+
+@pytest.mark.filterwarnings("ignore::dunsup.DunsupWarning")
+@parametrize_with_checks(
+    [du.PCA(), du.PCA(2, scale=True), du.KMeans(), du.KMeans(2, missing="mean")]
+)
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "numpy", "float32", "path", "dask_frame", "dask_array"])
+@pytest.mark.parametrize("later", ["error", "mean"])
+def test_a_pipeline_stays_lazy_and_passes_dropped_rows_on(shops, tmp_path, kind, later):
+    frame = shops[ABC].copy()
+    frame.loc[::50, "b"] = np.nan
+    data = {
+        "pandas": frame,
+        "numpy": frame.to_numpy(),
+        "float32": frame.astype(np.float32),
+        "path": write_lake(frame, tmp_path, files=3),
+        "dask_frame": dd.from_pandas(frame, 3),
+        "dask_array": da.from_array(frame.to_numpy(), chunks=200),
+    }[kind]
+    pipeline = make_pipeline(du.PCA(2, missing="drop"), du.KMeans(3, missing=later)).fit(data)
+    expected = shops["group"].where(frame["b"].notna(), -1)
+    labels, table = pipeline.predict(data), du.augment(pipeline, data)
+    if kind in ("path", "dask_frame", "dask_array"):
+        labels, table = labels.compute(), table.compute()
+    assert_array_equal(labels, expected)
+    assert_array_equal(table["cluster"], expected)
+
+
+def test_a_row_of_nulls_is_not_mistaken_for_a_dropped_one():
+    with pytest.raises(du.DataError, match="Missing values"):
+        du.KMeans(1).fit([[1.0, 2.0], [np.nan, np.nan]])

@@ -1,0 +1,137 @@
+import time
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import dunsup as du
+from dunsup.engine.batch import Batch
+from dunsup.engine.merging import Together, merge_all
+from dunsup.engine.passes import Blocks, Rows
+from dunsup.engine.resources import cgroup_limits
+from dunsup.engine.sampling import uniform_draw
+from dunsup.prepare.moments import moments
+from tests.helpers import blobs, write_lake
+
+
+def rows_of(parts, reads=None, weights=None):
+    def read(part, block):
+        if reads is not None:
+            reads.append(block)
+        yield Batch(part, None if weights is None else weights[block], block, 0, len(part))
+
+    rows = Rows(Blocks(parts, [len(part) for part in parts], True, False))
+    rows.read_with(read, cached_row_bytes=8 * parts[0].shape[1])
+    return rows
+
+
+@given(st.lists(st.integers(0, 40), min_size=1, max_size=30).filter(lambda sizes: sum(sizes) > 1))
+def test_any_blocks_give_the_same_moments(sizes):
+    values = np.random.default_rng(sum(sizes)).normal(1e6, 1, size=(sum(sizes), 3))
+    parts = np.split(values, np.cumsum(sizes)[:-1])
+    seen, order = rows_of(parts).fold(Together([moments, lambda batch: [batch.block]]), "")
+    assert order == list(range(len(sizes)))
+    assert_allclose(seen.mean, values.mean(axis=0), rtol=1e-14)
+    assert_allclose(seen.variance, values.var(axis=0, ddof=1), rtol=1e-8)
+    assert_array_equal(seen.low, values.min(axis=0))
+
+
+def test_merging_changes_neither_side():
+    left, right = (np.ones(2), [1], None), (np.ones(2), [2], 3)
+    merged = merge_all(left, None, right)
+    assert (merged[0].tolist(), *merged[1:]) == ([2, 2], [1, 2], 3)
+    assert (left[0].tolist(), left[1]) == ([1, 1], [1])
+
+
+@pytest.mark.parametrize(("budget", "reread"), [(0, 10), (8_000 * 3, 7), (10**9, 0)])
+def test_the_cache_keeps_to_its_budget(budget, reread):
+    reads = []
+    with du.configure(cache=budget):
+        rows = rows_of([np.ones((1000, 1))] * 10, reads)
+    assert [rows.fold(moments, "").rows for _ in range(3)] == [10_000] * 3
+    assert len(reads) == 10 + 2 * reread
+
+
+def test_samples_span_all_blocks_and_follow_the_weights():
+    parts = [np.full((20_000, 1), float(block)) for block in range(10)]
+    weights = [np.full(20_000, 1.0 + block) for block in range(10)]
+    draw = uniform_draw(11_000, 200_000, 20_000 * 55, seed=1)
+    sample = rows_of(parts, weights=weights).fold(draw, "").sample()
+    assert sample.size == 11_000
+    assert_allclose(np.bincount(sample.places[:, 0]), 200 * np.arange(1, 11), rtol=0.2)
+    assert_allclose(sample.head(2000).weights.sum(), 20_000 * 55, rtol=0.06)
+
+
+def test_results_do_not_depend_on_the_scheduler_or_the_cache(rng, tmp_path, client):
+    path = write_lake(blobs(rng, 150_000, 6, 5, apart=1)[0], tmp_path, files=7)
+
+    def fit():
+        return du.PCA(scale=True).fit(path).components_, du.KMeans(5).fit(path).cluster_centers_
+
+    on_workers = fit()
+    for scheduler, cache in [("threads", "1GB"), ("threads", "3MB"), ("synchronous", 0)]:
+        with dask.config.set(scheduler=scheduler), du.configure(cache=cache):
+            for ours, theirs in zip(fit(), on_workers, strict=True):
+                assert_array_equal(ours, theirs)
+
+
+def test_lazy_input_runs_on_the_workers_and_leaves_nothing(rng, client):
+    import os
+
+    driver = os.getpid()
+
+    def elsewhere(block):
+        assert os.getpid() != driver
+        return block
+
+    values = blobs(rng, 50_000, 3, 4)[0]
+    array = da.from_array(values, chunks=10_000).map_blocks(elsewhere, meta=values[:0])
+    model = du.KMeans(4).fit(array, sample_weight=da.ones(50_000, chunks=7_000))
+    assert_array_equal(np.bincount(model.predict(array).compute()), model.cluster_sizes_)
+    deadline = time.monotonic() + 10
+    while any(client.has_what().values()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(client.has_what().values())
+
+
+def test_in_memory_input_never_reaches_a_scheduler(rng):
+    def refuse(*_, **__):
+        raise AssertionError
+
+    with dask.config.set(scheduler=refuse):
+        assert du.KMeans(3).fit(rng.normal(size=(300_000, 4))).n_samples_ == 300_000
+
+
+def test_n_passes_counts_the_graphs_that_were_run(rng, tmp_path):
+    path, runs = write_lake(blobs(rng, 200_000, 4, 3)[0], tmp_path, files=3), []
+
+    def counting(graph, keys, **_):
+        runs.append(keys)
+        return dask.get(graph, keys)
+
+    with dask.config.set(scheduler=counting):
+        assert du.PCA(scale=True, missing="drop").fit(path).n_passes_ == len(runs) == 1
+        model = du.KMeans(3, scale=True).fit(path)
+        model.predict(path), model.transform(path), du.augment(model, path)
+    assert model.n_passes_ == len(runs) - 1 <= 5
+
+
+def test_the_users_blas_threads_come_back(rng):
+    with threadpool_limits(2, "blas"):
+        du.PCA().fit(rng.normal(size=(200_000, 4)))
+        assert {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"} == {2}
+
+
+def test_limits_of_enclosing_control_groups_count(tmp_path):
+    (tmp_path / "slurm/job/step").mkdir(parents=True)
+    (tmp_path / "slurm/job/memory.max").write_text("2000\n")
+    (tmp_path / "slurm/job/step/memory.max").write_text("max\n")
+    (tmp_path / "memory/box").mkdir(parents=True)
+    (tmp_path / "memory/box/memory.limit_in_bytes").write_text("3000\n")
+    membership = "0::/slurm/job/step\n4:memory:/box\n3:cpu:/box\n"
+    assert list(cgroup_limits(membership, tmp_path)) == [2000, 3000]
