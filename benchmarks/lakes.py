@@ -53,3 +53,27 @@ def overlapping(rows, d, k, dtype="float64"):
 def read(path, dtype=None):
     """How a user of an in-memory tool loads a lake."""
     return pd.read_parquet(path).to_numpy(dtype)
+
+
+def loans():
+    """The Lending Club table of Practical Statistics for Data Scientists ($DUNSUP_LOANS)."""
+    beside = Path(__file__).parents[2] / "shared/reference/data/loan_data.csv.gz"
+    path = Path(os.environ.get("DUNSUP_LOANS", beside))
+    if not path.exists():
+        print("Skipping the loans: set DUNSUP_LOANS to loan_data.csv.gz.")
+        return None
+    return pd.read_csv(path, index_col=0)
+
+
+def elliptical(rows, d, k, dtype="float64"):
+    """Overlapping Gaussian clusters, each with a covariance of its own."""
+    fixed = np.random.default_rng(0)
+    centers, roots = fixed.normal(size=(k, d)) * 1.5, fixed.normal(size=(k, d, d)) / np.sqrt(d)
+
+    def make(random, n):
+        labels, values = random.integers(k, size=n), random.normal(size=(n, d))
+        for c in range(k):
+            values[labels == c] = values[labels == c] @ (roots[c] + np.eye(d) / 2) + centers[c]
+        return values.astype(dtype)
+
+    return lake(f"elliptical-{d}-{k}-{dtype}", rows, make)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dunsup.errors import DunsupWarning as DunsupWarning
     from dunsup.errors import ModelFileError as ModelFileError
     from dunsup.kmeans.estimator import KMeans as KMeans
+    from dunsup.mixture.estimator import GaussianMixture as GaussianMixture
     from dunsup.pca.estimator import PCA as PCA
     from dunsup.saving.archive import load as load
     from dunsup.saving.archive import save as save
@@ -29,6 +30,7 @@ _HOMES = {
     "Dataset": "data.dataset",
     "DunsupWarning": "errors",
     "KMeans": "kmeans.estimator",
+    "GaussianMixture": "mixture.estimator",
     "ModelFileError": "errors",
     "PCA": "pca.estimator",
     "augment": "apply",

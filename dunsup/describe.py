@@ -52,4 +52,10 @@ def tables(estimator: Any) -> dict[str, pd.DataFrame]:
             "Importance of components": estimator.summary(),
             "Loadings": estimator.loadings_.round(4),
         }
-    return {"Clusters": estimator.summary()}
+    found = {"Clusters": estimator.summary()}
+    if len(getattr(estimator, "selection_", ())) > 1:
+        leaders = (
+            estimator.selection_.query("failure == ''").head(5).drop(columns=["rows", "failure"])
+        )
+        found["Best candidates"] = leaders.set_index("covariance_type")
+    return found

@@ -12,7 +12,14 @@ from tests.helpers import ABC, write_lake
 
 @pytest.mark.filterwarnings("ignore::dunsup.DunsupWarning")
 @parametrize_with_checks(
-    [du.PCA(), du.PCA(2, scale=True), du.KMeans(), du.KMeans(2, missing="mean")]
+    [
+        du.PCA(),
+        du.PCA(2, scale=True),
+        du.KMeans(),
+        du.KMeans(2, missing="mean"),
+        du.GaussianMixture([1, 2, 3]),
+        du.GaussianMixture(2, covariance_type="full"),
+    ]
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

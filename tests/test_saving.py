@@ -28,6 +28,7 @@ MODELS = {
     "pca": du.PCA(0.9, whiten=True, **OPTIONS),
     "kmeans": du.KMeans(3, normalize=True, **OPTIONS),
     "given": du.KMeans(3, init=12 * np.eye(3), columns=ABC, random_state=None),
+    "mixture": du.GaussianMixture([1, 2, 3, 4], columns=ABC),
     "pipeline": make_pipeline(du.PCA(2, **OPTIONS), du.KMeans(3)),
 }
 

@@ -10,7 +10,7 @@ import typer
 
 import dunsup
 from dunsup.cli.flags import Input, Machine, Output, Preparation, flag, with_groups
-from dunsup.cli.parsing import in_flags, number_or_word
+from dunsup.cli.parsing import counts, in_flags, names, number_or_word
 
 app = typer.Typer(
     add_completion=False,
@@ -109,7 +109,7 @@ def kmeans(
     ] = "8",
     pca: Reduce = None,
     init: Annotated[
-        Literal["k-means||", "k-means++", "random"], flag("Model", "The seeding.")
+        str, flag("Model", "k-means||, k-means++ or random.", metavar="KIND")
     ] = "k-means||",
     n_init: Restarts = None,
     algorithm: Annotated[
@@ -128,6 +128,68 @@ def kmeans(
     own = {"n_clusters": number_or_word(k, "-k"), "n_init": number_or_word(n_init, "--n-init")}
     own |= {"init": init, "algorithm": algorithm, "max_iter": max_iter, "tol": tol}
     _jobs().fit("KMeans", own, given, preparation, output, machine, pca)
+
+
+@app.command()
+@with_groups
+def mixture(
+    *,
+    given: Input,
+    k: Annotated[
+        str,
+        flag(
+            "Model",
+            "Components: a count, or a range to search.",
+            "-k",
+            "--components",
+            "--n-components",
+            metavar="K|A:B",
+        ),
+    ] = "1:9",
+    pca: Reduce = None,
+    covariance_type: Annotated[
+        list[str] | None,
+        flag(
+            "Model",
+            "mclust's codes (EII to VVV), or full, tied, diag, spherical. By default, all.",
+            metavar="A,B",
+        ),
+    ] = None,
+    criterion: Annotated[
+        Literal["bic", "icl", "aic"], flag("Model", "What the search maximises.")
+    ] = "bic",
+    init: Annotated[
+        str,
+        flag("Model", "auto tries several starts; or kmeans, k-means++, random.", metavar="KIND"),
+    ] = "auto",
+    n_init: Annotated[int, flag("Model", "Starts of each kind.", metavar="N")] = 1,
+    reg_covar: Annotated[
+        float | None,
+        flag("Model", "Added to variances, relative to each column's scale.", metavar="X"),
+    ] = None,
+    max_iter: Iterations = None,
+    tol: Tolerance = None,
+    preparation: Preparation,
+    output: Output,
+    machine: Machine,
+) -> None:
+    """Gaussian mixtures, with a search over mclust's 14 covariance models.
+
+    Example: dunsup mixture lake/ --columns 'dep_*,distance' --missing drop -k 2:6 --out mixture
+    """
+    own = {
+        "n_components": counts(k),
+        "covariance_type": names(covariance_type),
+        "criterion": criterion,
+    }
+    own |= {
+        "init": init,
+        "n_init": n_init,
+        "reg_covar": reg_covar,
+        "max_iter": max_iter,
+        "tol": tol,
+    }
+    _jobs().fit("GaussianMixture", own, given, preparation, output, machine, pca)
 
 
 @app.command()

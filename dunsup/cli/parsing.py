@@ -39,6 +39,19 @@ def number_or_word(text: str | None, flag: str) -> Any:
     return text if text is None or text.isalpha() else number(text, flag)
 
 
+def counts(text: str) -> Any:
+    """The value of -k: one count, or a list of them from an inclusive range or from commas."""
+    if match := re.fullmatch(r"(\d{1,5}):(\d{1,5})", text):
+        if int(match[1]) <= int(match[2]):
+            return list(range(int(match[1]), int(match[2]) + 1))
+        raise ValueError(f"-k {text} is an empty range. Put the smaller number first.")
+    return (
+        [number(part, "-k") for part in text.split(",")]
+        if "," in text
+        else number_or_word(text, "-k")
+    )
+
+
 def pairs(values: list[str] | None, flag: str) -> dict[str, str]:
     """The `name=value` items of a flag."""
     items = [item.rpartition("=") for item in names(values) or ()]

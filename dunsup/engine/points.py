@@ -1,8 +1,8 @@
 """A sample in the driver's memory, which takes passes as the whole data does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from dunsup.engine.sampling import Sample
 from dunsup.engine.scheduling import in_threads
 from dunsup.kernels.jit import Array, frozen
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 #: Makes one pass over some rows, and returns the merged summary.
 Fold = Callable[[Summariser], Any]
 #: Multiply-adds that are worth handing to another thread.
@@ -37,6 +39,14 @@ class Points:
     def threaded(self, cost: int) -> "Points":
         """The same rows, for work that is not already running on the pool's threads."""
         return replace(self, cost=cost)
+
+    def each(
+        self, cost: int, work: Callable[["Points", Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
+        """Do `work` for each item. Threads share the items, or the rows if there is only one."""
+        if len(items) > 1 and len(self) * cost > _TASK // 5:
+            return in_threads(lambda item: work(self, item), items)
+        return [work(self.threaded(cost), item) for item in items]
 
     def fold(self, summarise: Summariser) -> Any:
         """Make one pass. The pieces depend on the work alone, and so does the rounding."""

@@ -29,8 +29,15 @@ def helper(function: Function) -> Function:
     )
 
 
+def routine(function: Function) -> Function:
+    """Compile a function that only kernels call, once, however many places call it."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def frozen(array: Array) -> Array:
     """A read-only, C-ordered view, so that a kernel compiles once for all its callers' inputs."""
+    if not array.flags.writeable and array.flags.c_contiguous:
+        return array
     view = np.ascontiguousarray(array).view()
     view.setflags(write=False)
     return view

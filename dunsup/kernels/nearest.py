@@ -4,8 +4,6 @@ Float32 dot products find the nearest centre. A row whose two best scores are wi
 rounding error is decided again from float64 differences, so every label is exact.
 """
 
-from typing import Any
-
 import numpy as np
 
 from dunsup.kernels.jit import Array, frozen, helper, kernel
@@ -24,7 +22,7 @@ from dunsup.kernels.simd import (
     store,
     total,
 )
-from dunsup.kernels.tiles import fill_tile
+from dunsup.kernels.tiles import fill_tile, lined
 
 _EPSILON = 2.0**-24
 _NOTHING = np.empty(0)
@@ -53,13 +51,6 @@ def _run(
     labels = np.empty(len(rows) + WIDE32, np.int32)
     _nearest(frozen(rows), frozen(weights), frozen(centers), frozen(factor), labels, squares, sums)
     return labels[: len(rows)]
-
-
-@helper
-def _lined(size: int, dtype: Any) -> Array:
-    """Zeros that start on a cache line."""
-    memory = np.zeros(size + 16, dtype)
-    return memory[np.int64(64 - memory.ctypes.data % 64) // memory.itemsize :]
 
 
 @helper
@@ -139,7 +130,7 @@ def _nearest(
 ) -> None:
     n, d = rows.shape
     k, width = len(given_centers), (d + 8) // 8 * 8  # with a spare lane, for the weights
-    centers, sums = _lined(k * width, np.float64), _lined(2 * k * width, np.float64)
+    centers, sums = lined(k * width, np.float64), lined(2 * k * width, np.float64)
     factor, origin, shrunk = np.zeros(width), np.zeros(width), np.zeros(width)
     for c in range(k):
         for j in range(d):
@@ -166,7 +157,7 @@ def _nearest(
             norm += value * value
         biases[c] = norm * (1.0 - error)
 
-    tile = _lined(width * WIDE32, np.float32)[: width * WIDE32].reshape(width, WIDE32)
+    tile = lined(width * WIDE32, np.float32).reshape(width, WIDE32)
     found = np.zeros(WIDE32, np.float32)
     for first in range(0, n, WIDE32):
         last = min(first + WIDE32, n)

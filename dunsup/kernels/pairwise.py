@@ -52,7 +52,9 @@ class Ruler(NamedTuple):
     asymmetric: Array | None = None  # (d,) columns that do not count where both values are 0
 
 
-def _arguments(ruler: Ruler, rows: Array, points: Array) -> Any:
+def _arguments(
+    ruler: Ruler, rows: Array, points: Array
+) -> tuple[Array, Array, Array, Array, int, Array, Array]:
     d = rows.shape[1]
     columns = np.zeros((2, d))  # each one's weight, and what it takes for it not to count
     columns[0] = 1.0 if ruler.weights is None else ruler.weights

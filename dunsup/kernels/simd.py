@@ -212,6 +212,32 @@ def root(typing: Any, a: Any) -> Any:
     return _lanewise(lambda builder, x: emit.call(builder, "sqrt", x), a)
 
 
+def _bits(builder: Any, vector: Any) -> Any:
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(64), vector.type.count))
+
+
+@intrinsic
+def add_to_exponent(typing: Any, a: Any, b: Any) -> Any:
+    """Float64 `a` times two to the power that the lowest twelve bits of `b` hold."""
+
+    def operation(builder: Any, x: Any, y: Any) -> Any:
+        power = builder.shl(bits := _bits(builder, y), ir.Constant(bits.type, 52))
+        return builder.bitcast(builder.add(_bits(builder, x), power), x.type)
+
+    return _lanewise(operation, a, b)
+
+
+@intrinsic
+def exponent(typing: Any, a: Any) -> Any:
+    """The floor of the base-two logarithm of each lane of a positive float64 vector."""
+
+    def operation(builder: Any, x: Any) -> Any:
+        biased = builder.lshr(bits := _bits(builder, x), ir.Constant(bits.type, 52))
+        return builder.sitofp(builder.sub(biased, ir.Constant(bits.type, 1023)), x.type)
+
+    return _lanewise(operation, a)
+
+
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(typing: Any, a: Any, b: Any) -> Any:

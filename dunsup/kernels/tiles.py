@@ -44,3 +44,11 @@ def fill_tile(rows: Array, first: int, shift: Array, factor: Array, tile: Array)
     for i in range(0, tile.shape[1], 64 // tile.itemsize):
         for j in range(0, rows.shape[1], 8):
             flip(rows, first + i, j, shift, factor, tile, i)
+
+
+@helper
+def lined(size: int, dtype: Any) -> Array:
+    """For kernels: `size` zeros that start on a cache line."""
+    memory = np.zeros(size + 16, dtype)
+    start = np.int64(64 - memory.ctypes.data % 64) // memory.itemsize
+    return memory[start : start + size]

@@ -1,22 +1,17 @@
 """The part of a k-means fit that runs on samples: restarts, then mini-batches that grow."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TypeVar
 
 import numpy as np
 
 from dunsup.engine.points import Points
 from dunsup.engine.sampling import Sample
-from dunsup.engine.scheduling import in_threads
 from dunsup.kernels.hartigan import transfer_rows
 from dunsup.kernels.jit import Array
 from dunsup.kmeans.lloyd import Rule, Solution, descend
 from dunsup.kmeans.seeding import SEEDINGS, another_round
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _GROWTH = 4
 #: With up to this many rows a cluster, one row moves a centre enough for Hartigan's rule to matter.
 _FEW_ROWS = 60
@@ -55,14 +50,6 @@ class Search:
         work = len(points) * self.cost
         return 25 if work < 100_000 else int(np.clip(1e8 / work, 1, 10))
 
-    def _each(
-        self, points: Points, work: Callable[[Points, Item], Result], items: Sequence[Item]
-    ) -> list[Result]:
-        """Share the items between threads, or else the rows."""
-        if len(items) > 1 and len(points) * self.cost > 2_000_000:
-            return in_threads(lambda item: work(points, item), items)
-        return [work(points.threaded(self.cost), item) for item in items]
-
     def _settle(self, points: Points, centers: Array) -> Solution:
         # Going far below the sample's own noise, which is about k / m, only fits that noise.
         rule = Rule(min(self.steps, 60), min(1e-3, 0.03 * self.k / len(points)), hasten=True)
@@ -77,7 +64,7 @@ class Search:
 
     def seeds(self, points: Points) -> list[Array]:
         """First centres for each restart."""
-        return self._each(points, self._seed, range(self.restarts or self._effort(points)))
+        return points.each(self.cost, self._seed, range(self.restarts or self._effort(points)))
 
     def reference(self, points: Points) -> Solution:
         """Rough centres, for the round of oversampling on all rows to measure from."""
@@ -92,7 +79,7 @@ class Search:
                 return self._settle(points, self._seed(points, number))
             return self._round(points, reference.centers, self.k // 2 + 1, 0)
 
-        found = self._each(points, run, range(self.restarts or self._effort(points)))
+        found = points.each(self.cost, run, range(self.restarts or self._effort(points)))
         found.sort(key=_inertia)
         if self.init == "k-means||" and self.k > 1:
             found[0] = self._improved(points, found[0], len(found))
@@ -108,8 +95,8 @@ class Search:
         patience = restarts // 3
         for number in range(1, 40, tries):
             start, sizes = best.centers, [self.k // 3 + 2, self.k // 8 + 1][:tries]
-            found = self._each(
-                points,
+            found = points.each(
+                self.cost,
                 lambda points, j: self._round(points, start, sizes[j], number + j),  # noqa: B023
                 range(tries),
             )
@@ -124,7 +111,7 @@ class Search:
         size, starts = pilot_size(self.k), starts[: 2 if len(starts) > 2 else 1]
         while size < sample.size:
             size = sample.size if 2 * _GROWTH * size > sample.size else _GROWTH * size
-            found = self._each(Points.of(sample.head(size)), self._settle, starts)
+            found = Points.of(sample.head(size)).each(self.cost, self._settle, starts)
             best = min(found, key=_inertia)
             starts = [best.centers + best.moves]
         return starts[0]

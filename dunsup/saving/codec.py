@@ -21,6 +21,8 @@ _CLASSES = {
     "Projection": "dunsup.pca.projection",
     "KMeans": "dunsup.kmeans.estimator",
     "Centers": "dunsup.kmeans.centers",
+    "GaussianMixture": "dunsup.mixture.estimator",
+    "Components": "dunsup.mixture.components",
     "Recipe": "dunsup.prepare.recipe",
     "Pipeline": "sklearn.pipeline",
 }

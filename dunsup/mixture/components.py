@@ -1,0 +1,50 @@
+"""A fitted mixture, as it acts on cleaned rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunsup.kernels.columns import row_major
+from dunsup.kernels.gaussian import MARGIN
+from dunsup.kernels.jit import Array
+from dunsup.kernels.tiles import pooled, whole_octets
+from dunsup.mixture.em import NOTHING, Expect
+
+
+@dataclass(frozen=True)
+class Components(Expect):
+    """Components stay in the order that they were fitted in, so that ties break as they did then."""
+
+    numbers: Array  # (k,) the label of each
+
+    def fits(self, d: int) -> bool:
+        """Whether the arrays agree with each other, and with `d` features."""
+        k = len(self.numbers)
+        shapes = self.frame.shape, self.constants.shape, self.means.shape
+        return (
+            k > 0
+            and shapes == ((2, whole_octets(d)), (k,), (k, d))
+            and self.roots.shape in ((k, d, 1), (k, d, d))
+        )
+
+    def _results(self, rows: Array, extra: int = 0) -> Array:
+        results = pooled((3 + extra, len(rows) + MARGIN))
+        self.run(rows, np.empty(0), NOTHING, results)
+        return results[:, : len(rows)]
+
+    def log_densities(self, rows: Array) -> Array:
+        """(n,)."""
+        return self._results(rows)[0]
+
+    def matches(self, rows: Array) -> tuple[Array, Array]:
+        """(n,) labels, and (n,) the membership of that cluster."""
+        _, labels, memberships = self._results(rows)
+        return self.numbers.take(labels.astype(np.intp)), memberships
+
+    def labels(self, rows: Array) -> Array:
+        """(n,)."""
+        return self.matches(rows)[0]
+
+    def memberships(self, rows: Array) -> Array:
+        """(n, k)."""
+        return row_major(self._results(rows, len(self.numbers))[3 + np.argsort(self.numbers)].T)

@@ -1,0 +1,183 @@
+"""EM (Dempster, Laird and Rubin 1977), for any number of mixtures that share each pass."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dunsup.engine.batch import Batch
+from dunsup.engine.merging import Together
+from dunsup.engine.points import Fold
+from dunsup.kernels.covariance import COLLAPSED, EMPTIED, maximise
+from dunsup.kernels.gaussian import DOUBT, LIKELIHOOD, MOMENTS, SIZE, WEIGHT, expect
+from dunsup.kernels.jit import Array, frozen
+from dunsup.kernels.scatter import centred_products
+from dunsup.mixture.models import Model
+
+NOTHING = np.empty((0, 0))
+#: Rounds of an iterative M-step: to convergence from cold, and a few from the last parameters.
+_COLD, _WARM = 2000, 3
+
+
+class Space(NamedTuple):
+    """Where a mixture lives: `(row - shift) * factor`, and how small a variance can be there."""
+
+    frame: Array  # (2, padded d) shift and factor
+    guards: Array  # (2, 2, d) for full and diagonal models: the ridge, and the collapsed variance
+    weight: float  # of all rows
+    unit: float  # the weight that counts as one row
+
+    def place(self, rows: Array) -> Array:
+        """(n, d) cleaned rows in this space."""
+        d = rows.shape[1]
+        return np.asarray((rows - self.frame[0, :d]) * self.frame[1, :d])
+
+
+class Mixture(NamedTuple):
+    """The parameters of one mixture. Matrices are (k, d, 1) for diagonal models."""
+
+    model: Model
+    scalars: Array  # (3, k) weights, volumes, and log densities at the means
+    means: Array  # (k, d)
+    axes: Array  # (0, 1 or k, d, d)
+    covariances: Array
+    roots: Array  # inverses of the Cholesky factors
+    status: int
+
+
+class Run(NamedTuple):
+    """A mixture, and what a pass found for exactly these parameters."""
+
+    mixture: Mixture
+    sums: Array
+    log_likelihood: float  # per unit of weight, so that samples and all rows compare
+    gain: float  # over the step before
+    steps: int
+    converged: bool
+    flaw: str  # why it must not win a search, if it must not
+
+    @property
+    def doubt(self) -> float:
+        """Minus the mean log of each row's largest membership."""
+        return float(self.sums[0, DOUBT] / self.sums[:, WEIGHT].sum())
+
+    @property
+    def sizes(self) -> Array:
+        """(k,) the weight of the rows that each component is likeliest for."""
+        return self.sums[:, SIZE]
+
+
+@dataclass(frozen=True)
+class Expect:
+    """The E-step: summarises a batch as the sums of `expect`."""
+
+    frame: Array
+    constants: Array
+    means: Array
+    roots: Array
+
+    @classmethod
+    def of(cls, mixture: Mixture, space: Space) -> "Expect":
+        """The E-step of a mixture."""
+        return cls(space.frame, mixture.scalars[2], mixture.means, mixture.roots)
+
+    def run(self, rows: Array, weights: Array, sums: Array, results: Array) -> None:
+        """Call the kernel."""
+        if len(rows):
+            given = rows, weights, self.frame, self.constants, self.means, self.roots
+            a, b, c, d, e, f = map(frozen, given)
+            expect(a, b, c, d, e, f, sums, results)
+
+    def __call__(self, batch: Batch) -> Array:
+        k, d, m = self.roots.shape
+        sums = np.zeros((k, MOMENTS + d + d * m))
+        self.run(batch.values, batch.weights, sums, NOTHING)
+        return sums
+
+
+def step(last: Mixture, sums: Array, space: Space, rounds: int = _WARM) -> Mixture:
+    """The M-step, from sums about the last means."""
+    model, shape = last.model, last.roots.shape
+    new = last.scalars.copy(), last.means.copy(), last.axes.copy(), np.zeros(shape), np.empty(shape)
+    return Mixture(
+        model, *new, maximise(model.letters, sums, space.guards[int(shape[2] == 1)], rounds, *new)
+    )
+
+
+def first_mixture(
+    model: Model, means: Array, sums: Array, space: Space, rounds: int = _COLD
+) -> Mixture:
+    """The M-step with no parameters before it, from sums about `means`."""
+    k, d = means.shape
+    second = sums[:, MOMENTS + d :].reshape(k, d, -1)
+    if model.is_diagonal and second.shape[2] > 1:
+        sums = np.hstack([sums[:, : MOMENTS + d], np.einsum("kii->ki", second)])
+    axes = np.empty((model.axes(k), d, d))
+    if len(axes):
+        scatters = second if len(axes) == k else second.sum(axis=0, keepdims=True)
+        axes[:] = np.linalg.eigh(scatters)[1].transpose(0, 2, 1)[:, ::-1]
+    blank = np.empty((k, d, 1 if model.is_diagonal else d))
+    return step(Mixture(model, np.ones((3, k)), means, axes, blank, blank, 0), sums, space, rounds)
+
+
+def sums_given(rows: Array, shares: Array, means: Array, diagonal: bool) -> Array:
+    """The sums about `means` for (n, d) placed rows and given (n, k) weighted memberships."""
+    k, d = means.shape
+    sums = np.zeros((k, MOMENTS + d + d * (1 if diagonal else d)))
+    for c in range(k):
+        members = np.flatnonzero(shares[:, c])
+        own, weights = rows.take(members, axis=0), shares[members, c]
+        gaps = own - means[c]
+        second = weights @ gaps**2 if diagonal else centred_products(own, weights, means[c]).ravel()
+        sums[c, WEIGHT], sums[c, MOMENTS:] = weights.sum(), np.append(weights @ gaps, second)
+    return sums
+
+
+def _flaw(mixture: Mixture, space: Space) -> str:
+    if mixture.status == EMPTIED:
+        return "a component lost all its rows"
+    if mixture.status == COLLAPSED:
+        return "a component collapsed onto repeated values"
+    rows = mixture.scalars[0].min() * space.weight / space.unit
+    few = len(mixture.means) > 1 and rows < mixture.model.least_rows(mixture.means.shape[1]) - 0.1
+    return "a component has too few rows for its own covariance" if few else ""
+
+
+def climb(
+    fold: Fold,
+    starts: Sequence[Mixture],
+    space: Space,
+    steps: int,
+    tol: float,
+    strict: bool,
+    hopeless: Callable[[list[Run]], list[bool]] | None = None,
+) -> list[Run]:
+    """Take up to `steps` steps from each start, until one gains under `tol` per row.
+
+    `strict` abandons a mixture once it collapses. `hopeless` picks others to stop early.
+    """
+    running = dict(enumerate(starts))
+    runs: dict[int, Run] = {}
+    for taken in range(steps + 1):
+        found = fold(Together([Expect.of(mixture, space) for mixture in running.values()]))
+        for (number, mixture), sums in zip(list(running.items()), found, strict=True):
+            mean = float(sums[0, LIKELIHOOD]) / sum(sums[:, WEIGHT].tolist())
+            gain = mean - runs[number].log_likelihood if taken else np.inf
+            converged = abs(gain) <= tol
+            over = converged or taken == steps or bool(strict and mixture.status)
+            runs[number] = Run(
+                mixture, sums, mean, gain, taken, converged, _flaw(mixture, space) if over else ""
+            )
+            if over:
+                del running[number]
+            else:
+                running[number] = step(mixture, sums, space)
+        for number, beaten in enumerate(
+            hopeless(list(runs.values())) if hopeless and running else ()
+        ):
+            if beaten:
+                running.pop(number, None)
+        if not running:
+            break
+    return list(runs.values())

@@ -1,0 +1,54 @@
+"""The scale that regularisation and the test for collapse are relative to."""
+
+import numpy as np
+
+from dunsup.engine.points import Points
+from dunsup.kernels.jit import Array, frozen
+from dunsup.kernels.scatter import centred_products
+from dunsup.kernels.tiles import padded
+from dunsup.mixture.em import Space
+from dunsup.prepare.moments import Moments
+
+#: A component has collapsed when its variance is this small a share of its column's scale.
+_COLLAPSED = 1e-6
+
+
+def _local_variance(column: Array) -> float:
+    """The variance that the densest tenth of the distinct values implies.
+
+    Unlike the column's own variance, neither an outlier nor the distance between tight
+    clusters can inflate it, and ties cannot shrink it.
+    """
+    values = np.unique(column)
+    span = min(len(values) - 1, max(8, len(values) // 10))
+    if span < 1:
+        return np.inf
+    width = (values[span:] - values[:-span]).min()
+    return float((0.4 * width * len(values) / span) ** 2)
+
+
+def space_for(points: Points, seen: Moments, factor: Array, reg_covar: float) -> Space:
+    """The space of one fit, from a sample and the moments of all rows."""
+    variance = seen.variance * factor**2
+    local = np.array([_local_variance(column) for column in points.values[:4000].T]) * factor**2
+    varying = variance > 0
+    scale = np.where(
+        varying, np.fmin(variance, local), variance[varying].min() if varying.any() else 1.0
+    )
+    floor = (_COLLAPSED + 2 * min(reg_covar, 1e-4)) * scale
+    # A column that is constant, or that earlier ones determine, is flat for every component.
+    diagonal = np.where(varying, floor, 0.0)
+    ridge = np.where(varying, reg_covar, max(reg_covar, 1e-12)) * scale
+    full = diagonal.copy()
+    if len(factor) <= 2000:
+        scatter = centred_products(points.values, points.weights, seen.mean) * np.outer(
+            factor, factor
+        )
+        spread = scatter / points.weights.sum()
+        spread += np.diag(1e-12 * (np.diag(spread) + scale))
+        full[
+            np.diag(np.linalg.cholesky(spread)) ** 2 < np.maximum(10 * floor, 1e-10 * variance)
+        ] = 0.0
+    frame = frozen(padded(np.array([seen.mean, factor])))
+    unit = 1.0 if seen.weight >= 2 else seen.weight / seen.rows
+    return Space(frame, np.array([[ridge, full], [ridge, diagonal]]), seen.weight, unit)

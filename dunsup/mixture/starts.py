@@ -1,0 +1,107 @@
+"""Partitions of a sample for EM to start from.
+
+k-means sees round clusters, so it runs on several views of the rows, each of which makes a
+different kind of cluster round.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dunsup.engine.points import Points
+from dunsup.kernels.gaussian import MOMENTS, WEIGHT
+from dunsup.kernels.jit import Array, frozen
+from dunsup.kernels.nearest import nearest
+from dunsup.kmeans.lloyd import Rule, descend
+from dunsup.kmeans.seeding import SEEDINGS, another_round
+from dunsup.mixture.em import Mixture, sums_given
+
+
+class Start(NamedTuple):
+    """Sums about means, from which any model can take its first M-step."""
+
+    means: Array
+    sums: Array
+
+
+def start_from(rows: Array, shares: Array, diagonal: bool) -> Start:
+    """The start for (n, d) placed rows with (n, k) weighted memberships."""
+    means = shares.T @ rows / np.maximum(shares.sum(axis=0), 1e-300)[:, None]
+    return Start(means, sums_given(rows, shares, means, diagonal))
+
+
+def hard_start(rows: Array, weights: Array, labels: Array, k: int, diagonal: bool) -> Start:
+    """The start for a partition."""
+    return start_from(rows, np.eye(k)[labels] * weights[:, None], diagonal)
+
+
+def views(rows: Array, weights: Array) -> list[Array]:
+    """The rows standardised, whitened, ranked and as they are."""
+    share = weights / weights.sum()
+    centred = rows - share @ rows
+    deviation = np.sqrt(share @ centred**2)
+    standard = centred / np.where(deviation > 0, deviation, 1.0)
+    # Whitening shortens long, thin clusters, and ranking tames heavy tails.
+    whitened = standard
+    if rows.shape[1] <= 2000:
+        values, vectors = np.linalg.eigh(standard.T * share @ standard)
+        whitened = standard @ (vectors / np.sqrt(np.maximum(values, 1e-10 * values[-1]) + 1e-300))
+    ranked = np.empty_like(rows)
+    for j, column in enumerate(rows.T):
+        _, places = np.unique(column, return_inverse=True)
+        masses = np.bincount(places, share)
+        ranked[:, j] = (np.cumsum(masses) - masses / 2)[places]
+    return [frozen(view) for view in (standard, whitened, ranked, rows)]
+
+
+def partition(view: Array, weights: Array, k: int, init: str, random: np.random.Generator) -> Array:
+    """(n,) k-means labels."""
+    points, factor = Points(view, weights), np.ones(view.shape[1])
+    rule = Rule(0 if init == "random" else 15, 1e-3)
+    (best,) = descend(points.fold, [SEEDINGS[init](points, k, factor, random)], factor, rule)
+    if init == "k-means||" and k > 1:
+        again = descend(
+            points.fold, [another_round(points, best.centers, factor, k, random)], factor, rule
+        )
+        best = min(best, *again, key=lambda solution: solution.inertia)
+    return nearest(view, best.centers, factor)
+
+
+def _matrices(mixture: Mixture, diagonal: bool) -> Array:
+    covariances = mixture.covariances
+    if diagonal or covariances.shape[2] > 1:
+        return covariances
+    return covariances * np.eye(covariances.shape[1])
+
+
+def _start_of(weights: Array, means: Array, covariances: Array) -> Start:
+    k, d = means.shape
+    sums = np.zeros((k, MOMENTS + d + covariances[0].size))
+    sums[:, WEIGHT], sums[:, MOMENTS + d :] = weights, weights[:, None] * covariances.reshape(k, -1)
+    return Start(means, sums)
+
+
+def borrowed(mixture: Mixture, diagonal: bool) -> Start:
+    """Another model's solution, as a start."""
+    return _start_of(mixture.scalars[0], mixture.means, _matrices(mixture, diagonal))
+
+
+def split(
+    mixture: Mixture, c: int, without: int | None, diagonal: bool, random: np.random.Generator
+) -> Start:
+    """A solution with component c cut in two along a random direction, and another left out."""
+    weights, means, covariances = (
+        mixture.scalars[0].copy(),
+        mixture.means,
+        _matrices(mixture, diagonal),
+    )
+    direction = random.normal(size=means.shape[1])
+    direction *= 0.7 / np.linalg.norm(direction)
+    root = mixture.roots[c]
+    move = direction / root[:, 0] if root.shape[1] == 1 else np.linalg.solve(root, direction)
+    order = [*(j for j in range(len(means)) if j not in (c, without)), c, c]
+    weights[c] /= 2
+    means, covariances = means[order], covariances[order]
+    means[-2:] += [move, -move]
+    covariances[-2:] -= (move**2)[:, None] if covariances.shape[2] == 1 else np.outer(move, move)
+    return _start_of(weights[order], means, covariances)
