@@ -77,3 +77,16 @@ def elliptical(rows, d, k, dtype="float64"):
         return values.astype(dtype)
 
     return lake(f"elliptical-{d}-{k}-{dtype}", rows, make)
+
+
+def mixed_rows(random, n):
+    """Six numeric and four text columns, in eight loose groups."""
+    group = random.integers(8, size=n)
+    centers = np.random.default_rng(0).normal(size=(8, 6)) * 1.5
+    frame = pd.DataFrame(random.normal(size=(n, 6)) + centers[group]).add_prefix("x")
+    for j, count in enumerate((3, 5, 12, 40)):
+        codes = np.where(
+            random.random(n) < 0.6, (group * (j + 3)) % count, random.integers(count, size=n)
+        )
+        frame[f"t{j}"] = pd.array([f"level {c}" for c in range(count)], "str").take(codes)
+    return frame

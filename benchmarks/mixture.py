@@ -25,12 +25,16 @@ def one_model(n, d, k, kind):
         lambda model: f"log-likelihood per row {model.score(rows):.7f}",
     )
     theirs.set_params(warm_start=True, tol=0)
-    short, long = (best_time(lambda m=m: theirs.set_params(max_iter=m).fit(rows), 1)[0] for m in (1, 4))
+    short, long = (
+        best_time(lambda m=m: theirs.set_params(max_iter=m).fit(rows), 1)[0] for m in (1, 4)
+    )
     with Training(as_source(path), ours) as training:
         training.survey()
         seconds, _ = best_time(lambda: training.rows.fold(ours._model, ""))
     each = (long - short) / 3
-    print(f"    {each / seconds:7.2f}x  one EM pass: dunsup {seconds:.4f} s, scikit-learn {each:.3f} s")
+    print(
+        f"    {each / seconds:7.2f}x  one EM pass: dunsup {seconds:.4f} s, scikit-learn {each:.3f} s"
+    )
 
 
 def winner(model):
@@ -42,7 +46,9 @@ def run():
     one_model(500_000, 23, 5, "diag")
     if (loans := lakes.loans()) is not None:
         frame = loans[LOAN_COLUMNS][:10_000]
-        seconds = race("default search, 10,000 x 6 loans", lambda: du.GaussianMixture().fit(frame), {}, winner)
+        seconds = race(
+            "default search, 10,000 x 6 loans", lambda: du.GaussianMixture().fit(frame), {}, winner
+        )
         theirs, bic = time_in_r(frame, "Mclust(x, verbose = FALSE)", "fit$bic")
         print(f"    {theirs / seconds:7.2f}x  Mclust {theirs:.1f} s (BIC {bic:,.1f})")
     path = lakes.elliptical(10_000_000, 10, 8)

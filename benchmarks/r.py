@@ -14,6 +14,8 @@ def time_in_r(frame, statement, result="0", before=""):
             f"seconds <- system.time(fit <- {statement})[['elapsed']];"
             f"cat(seconds, format({result}, digits = 15))"
         ).replace("; ;", ";")
-        done = subprocess.run(["Rscript", "-e", script, file.name], stdout=subprocess.PIPE, check=True)
+        done = subprocess.run(
+            ["Rscript", "-e", script, file.name], stdout=subprocess.PIPE, check=True
+        )
     seconds, value = map(float, done.stdout.split()[-2:])
     return seconds, value

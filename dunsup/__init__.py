@@ -20,12 +20,24 @@ if TYPE_CHECKING:
     from dunsup.errors import ModelFileError as ModelFileError
     from dunsup.kmeans.estimator import KMeans as KMeans
     from dunsup.mixture.estimator import GaussianMixture as GaussianMixture
+    from dunsup.pairwise.distances import distances as distances
+    from dunsup.pairwise.fuzzy import FuzzyClustering as FuzzyClustering
+    from dunsup.pairwise.gower import Gower as Gower
+    from dunsup.pairwise.hierarchies import AgglomerativeClustering as AgglomerativeClustering
+    from dunsup.pairwise.hierarchies import DivisiveClustering as DivisiveClustering
+    from dunsup.pairwise.medoids import KMedoids as KMedoids
     from dunsup.pca.estimator import PCA as PCA
     from dunsup.saving.archive import load as load
     from dunsup.saving.archive import save as save
 
 # Names load on first use: the command line's help and a cluster's workers need few of them.
 _HOMES = {
+    "AgglomerativeClustering": "pairwise.hierarchies",
+    "DivisiveClustering": "pairwise.hierarchies",
+    "FuzzyClustering": "pairwise.fuzzy",
+    "Gower": "pairwise.gower",
+    "KMedoids": "pairwise.medoids",
+    "distances": "pairwise.distances",
     "DataError": "errors",
     "Dataset": "data.dataset",
     "DunsupWarning": "errors",

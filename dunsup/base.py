@@ -26,6 +26,7 @@ from dunsup.scoring.results import as_pandas, row_results, total_of
 
 #: Fitted attributes, by name.
 Fitted = dict[str, Any]
+_PRIVATE_STATE = ("_recipe", "_model", "_leaves", "_cophenetic")
 LABELS = Output("cluster", np.int32)
 
 
@@ -83,9 +84,7 @@ class Estimator(Options, BaseEstimator):
     def _fitted(self) -> Fitted:
         """Everything that `fit` set."""
         state = vars(self).items()
-        return {
-            n: v for n, v in state if n in ("_recipe", "_model") or (n[-1] == "_" and n[0] != "_")
-        }
+        return {n: v for n, v in state if n in _PRIVATE_STATE or (n[-1] == "_" and n[0] != "_")}
 
     def _saved(self) -> Fitted:
         """What a model file holds beside the parameters."""

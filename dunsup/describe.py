@@ -52,7 +52,10 @@ def tables(estimator: Any) -> dict[str, pd.DataFrame]:
             "Importance of components": estimator.summary(),
             "Loadings": estimator.loadings_.round(4),
         }
-    found = {"Clusters": estimator.summary()}
+    summary = estimator.summary()
+    if hasattr(estimator, "exact_"):  # the remarks say these once, and not for each cluster
+        summary = summary.iloc[:, [0, 1, *range(4, summary.shape[1])]]
+    found = {"Clusters": summary}
     if len(getattr(estimator, "selection_", ())) > 1:
         leaders = (
             estimator.selection_.query("failure == ''").head(5).drop(columns=["rows", "failure"])

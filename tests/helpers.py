@@ -59,3 +59,16 @@ def blobs(rng, n, d, k, apart=8.0):
     """Rows around k centres, and the centre that each came from."""
     truth = rng.integers(k, size=n)
     return rng.normal(size=(n, d)) + apart * rng.normal(size=(k, d))[truth], truth
+
+
+def options_of(case):
+    """The parameters that give a reference case's dissimilarities."""
+    import dunsup as du
+
+    metric = case["metric"].replace("maximum", "chebyshev")
+    if metric == "gower":
+        metric = du.Gower(
+            dict(zip(case["columns"], case["types"], strict=True)), case.get("levels")
+        )
+    weights = dict(zip(case["columns"], case.get("weights", ()), strict=False))
+    return {"metric": metric, "scale": case["scale"], "column_weights": weights or None}

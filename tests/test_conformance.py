@@ -17,6 +17,12 @@ from tests.helpers import ABC, write_lake
         du.PCA(2, scale=True),
         du.KMeans(),
         du.KMeans(2, missing="mean"),
+        du.AgglomerativeClustering(),
+        du.AgglomerativeClustering(3, linkage="average"),
+        du.DivisiveClustering(),
+        du.KMedoids(),
+        du.KMedoids(2, metric="gower"),
+        du.FuzzyClustering(),
         du.GaussianMixture([1, 2, 3]),
         du.GaussianMixture(2, covariance_type="full"),
     ]

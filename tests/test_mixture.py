@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 from sklearn import mixture
 
 import dunsup as du
-from dunsup.mixture import search
+from dunsup.mixture import screening
 from dunsup.mixture.models import MODELS, MULTIVARIATE
 from tests.helpers import (
     DELAYS,
@@ -239,7 +239,7 @@ def test_a_winner_at_the_edge_is_announced(rng):
 
 def test_the_search_keeps_to_its_memory_budget(rng, monkeypatch):
     values, truth = blobs(rng, 3000, 12, 3)
-    monkeypatch.setattr(search, "KEPT_BYTES", 60_000)
+    monkeypatch.setattr(screening, "KEPT_BYTES", 60_000)
     assert same_partition(du.GaussianMixture().fit_predict(values), truth)
     with pytest.raises(MemoryError, match="covariance_type='diag'"):
         du.GaussianMixture(50, covariance_type="full").fit(np.ones((60, 2000)))

@@ -29,6 +29,10 @@ MODELS = {
     "kmeans": du.KMeans(3, normalize=True, **OPTIONS),
     "given": du.KMeans(3, init=12 * np.eye(3), columns=ABC, random_state=None),
     "mixture": du.GaussianMixture([1, 2, 3, 4], columns=ABC),
+    "tree": du.AgglomerativeClustering(3, metric="cosine", sample_size=100, **OPTIONS),
+    "divisive": du.DivisiveClustering(height=9.0, columns=ABC),
+    "medoids": du.KMedoids(3, metric=du.Gower({"group": "nominal"}), exclude="id"),
+    "fuzzy": du.FuzzyClustering(3, columns=ABC),
     "pipeline": make_pipeline(du.PCA(2, **OPTIONS), du.KMeans(3)),
 }
 

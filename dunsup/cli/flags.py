@@ -84,6 +84,45 @@ class Preparation:
 
 
 @dataclass
+class Sampling:
+    """The parameters of the methods that work on dissimilarities."""
+
+    metric: Annotated[
+        str,
+        flag(
+            "Dissimilarity",
+            "euclidean, manhattan, chebyshev, cosine, correlation, binary, hamming or gower.",
+            metavar="NAME",
+        ),
+    ] = "euclidean"
+    types: Annotated[
+        list[str] | None,
+        flag(
+            "Dissimilarity",
+            "Gower's kinds: numeric, nominal, ordinal, symmetric, asymmetric.",
+            metavar="A=KIND",
+        ),
+    ] = None
+    levels: Annotated[
+        list[str] | None,
+        flag(
+            "Dissimilarity",
+            "An ordinal column's levels, lowest first. Repeats.",
+            metavar="A=LOW,HIGH",
+        ),
+    ] = None
+    sample_size: Annotated[
+        str,
+        flag(
+            "Dissimilarity",
+            "Exact up to this many rows; above it, samples are solved.",
+            metavar="N",
+        ),
+    ] = "auto"
+    n_draws: Annotated[str, flag("Dissimilarity", "How many samples.", metavar="N")] = "auto"
+
+
+@dataclass
 class Output:
     """What to write, and where."""
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 import dunsup
-from dunsup.cli.flags import Input, Machine, Output, Preparation, flag, with_groups
-from dunsup.cli.parsing import counts, in_flags, names, number_or_word
+from dunsup.cli.flags import Input, Machine, Output, Preparation, Sampling, flag, with_groups
+from dunsup.cli.parsing import counts, in_flags, names, number_or_word, sampling_parameters
 
 app = typer.Typer(
     add_completion=False,
@@ -19,6 +19,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+Clusters = Annotated[
+    str | None, flag("Model", "The number of clusters.", "-k", "--n-clusters", metavar="K")
+]
+Height = Annotated[
+    float | None, flag("Model", "Cut the tree at this height, and not by count.", metavar="X")
+]
 Reduce = Annotated[
     str | None,
     flag(
@@ -31,9 +37,9 @@ Reduce = Annotated[
 Restarts = Annotated[
     str | None, flag("Model", "Restarts. By default, as many as are cheap.", metavar="N")
 ]
-Iterations = Annotated[int | None, flag("Model", "The most iterations on all rows.", metavar="N")]
+Iterations = Annotated[int | None, flag("Model", "The most iterations.", metavar="N")]
 Tolerance = Annotated[
-    float | None, flag("Model", "The relative gain at which to stop.", metavar="X")
+    float | None, flag("Model", "The gain or change at which to stop.", metavar="X")
 ]
 
 
@@ -104,9 +110,7 @@ def pca(
 def kmeans(
     *,
     given: Input,
-    k: Annotated[
-        str, flag("Model", "The number of clusters.", "-k", "--n-clusters", metavar="K")
-    ] = "8",
+    k: Clusters = "8",
     pca: Reduce = None,
     init: Annotated[
         str, flag("Model", "k-means||, k-means++ or random.", metavar="KIND")
@@ -125,7 +129,7 @@ def kmeans(
 
     Example: dunsup kmeans lake/ -k 6 --scale --missing drop --keep id --out segments
     """
-    own = {"n_clusters": number_or_word(k, "-k"), "n_init": number_or_word(n_init, "--n-init")}
+    own = {"n_clusters": k and counts(k), "n_init": number_or_word(n_init, "--n-init")}
     own |= {"init": init, "algorithm": algorithm, "max_iter": max_iter, "tol": tol}
     _jobs().fit("KMeans", own, given, preparation, output, machine, pca)
 
@@ -190,6 +194,109 @@ def mixture(
         "tol": tol,
     }
     _jobs().fit("GaussianMixture", own, given, preparation, output, machine, pca)
+
+
+@app.command()
+@with_groups
+def hierarchical(
+    *,
+    given: Input,
+    k: Clusters = None,
+    height: Height = None,
+    linkage: Annotated[
+        str | None,
+        flag(
+            "Model",
+            "ward, complete, single, average, centroid, median, weighted or ward.D. "
+            "By default, ward if Euclidean, else complete.",
+            metavar="NAME",
+        ),
+    ] = None,
+    pca: Reduce = None,
+    sampling: Sampling,
+    preparation: Preparation,
+    output: Output,
+    machine: Machine,
+) -> None:
+    """Hierarchical clustering from the bottom up.
+
+    Example: dunsup hierarchical lake/ -k 5 --scale --linkage average --out tree
+    """
+    own = {
+        "n_clusters": k and counts(k),
+        "height": height,
+        "linkage": linkage,
+    } | sampling_parameters(sampling)
+    _jobs().fit("AgglomerativeClustering", own, given, preparation, output, machine, pca)
+
+
+@app.command()
+@with_groups
+def divisive(
+    *,
+    given: Input,
+    k: Clusters = None,
+    height: Height = None,
+    pca: Reduce = None,
+    sampling: Sampling,
+    preparation: Preparation,
+    output: Output,
+    machine: Machine,
+) -> None:
+    """Hierarchical clustering from the top down (DIANA).
+
+    Example: dunsup divisive lake/ -k 3 --scale --out tree
+    """
+    own = {"n_clusters": k and counts(k), "height": height} | sampling_parameters(sampling)
+    _jobs().fit("DivisiveClustering", own, given, preparation, output, machine, pca)
+
+
+@app.command()
+@with_groups
+def medoids(
+    *,
+    given: Input,
+    k: Clusters = "8",
+    pca: Reduce = None,
+    sampling: Sampling,
+    preparation: Preparation,
+    output: Output,
+    machine: Machine,
+) -> None:
+    """Clustering around real rows (PAM and CLARA), for numbers and categories.
+
+    Example: dunsup medoids lake/ -k 6 --metric gower --keep id --out segments
+    """
+    own = {"n_clusters": k and counts(k)} | sampling_parameters(sampling)
+    _jobs().fit("KMedoids", own, given, preparation, output, machine, pca)
+
+
+@app.command()
+@with_groups
+def fuzzy(
+    *,
+    given: Input,
+    k: Clusters = "2",
+    fuzziness: Annotated[float, flag("Model", "Above 1. Lower is crisper.", metavar="X")] = 2.0,
+    max_iter: Iterations = None,
+    tol: Tolerance = None,
+    pca: Reduce = None,
+    sampling: Sampling,
+    preparation: Preparation,
+    output: Output,
+    machine: Machine,
+) -> None:
+    """Fuzzy clustering (FANNY): each row belongs in part to every cluster.
+
+    Example: dunsup fuzzy lake/ -k 3 --scale --fuzziness 1.5 --out fuzzy
+    """
+    own = {
+        "n_clusters": k and counts(k),
+        "fuzziness": fuzziness,
+        "max_iter": max_iter,
+        "tol": tol,
+    } | sampling_parameters(sampling)
+    _jobs().fit("FuzzyClustering", own, given, preparation, output, machine, pca)
 
 
 @app.command()

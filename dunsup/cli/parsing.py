@@ -4,7 +4,8 @@ import csv
 import re
 from typing import Any
 
-from dunsup.cli.flags import Preparation
+import dunsup
+from dunsup.cli.flags import Preparation, Sampling
 
 _TEST = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>|\snot in\s|\sin\s)\s*(.*)", re.DOTALL)
 _PARAMETER = re.compile(
@@ -98,6 +99,25 @@ def shared_parameters(flags: Preparation, keep: list[str] | None) -> dict[str, A
     }
 
 
+def sampling_parameters(flags: Sampling) -> dict[str, Any]:
+    """The estimator parameters that the flags stand for."""
+    metric: Any = flags.metric
+    if flags.types or flags.levels:
+        if metric != "gower":
+            raise ValueError("--types and --levels describe Gower's columns. Add --metric gower.")
+        levels = {
+            name: names([text])
+            for name, _, text in (item.partition("=") for item in flags.levels or ())
+        }
+        if wrong := [name for name, values in levels.items() if not values]:
+            raise ValueError(f"--levels needs name=lowest,...,highest, not {wrong[0]!r}.")
+        metric = dunsup.Gower(pairs(flags.types, "--types") or None, levels or None)  # type: ignore[arg-type]
+    sizes = {"sample_size": flags.sample_size, "n_draws": flags.n_draws}
+    return {"metric": metric} | {
+        n: number_or_word(text, f"--{n.replace('_', '-')}") for n, text in sizes.items()
+    }
+
+
 def in_flags(message: str) -> str:
     """A message with its Python parameters, such as `missing='drop'`, spelt as flags."""
 
@@ -106,7 +126,15 @@ def in_flags(message: str) -> str:
         value = repr(value) if " " in value else value
         return f"--{match[1].replace('_', '-')} {value}".strip()
 
+    message = re.sub(
+        r"Gower\((types|levels)=(?:\{'(.*?)': '?(.*?)'?\}|\.\.\.)\)", _gower_flag, message
+    )
     # A path such as lake/scale=1/ is not a parameter.
     return _PARAMETER.sub(
         lambda m: m[0] if message[m.start() - 1 : m.start()] == "/" else spelt(m), message
     )
+
+
+def _gower_flag(match: re.Match[str]) -> str:
+    value = match[2] and f" '{match[2]}={match[3].strip('[]').replace(' ', '')}'"
+    return f"--{match[1]}{value or ''}"

@@ -16,8 +16,8 @@ from dunsup.errors import DataError
 from dunsup.kernels.columns import row_major, side_by_side
 from dunsup.kernels.jit import Array
 
-#: The code of a value that is not among the levels.
-UNSEEN = -1.0
+#: The code of a value that is not among the levels: far from them all, even on an ordinal scale.
+UNSEEN = -1e15
 _FLOATS = (pa.float64().id, pa.float32().id)
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -61,15 +61,8 @@ def codes(values: pa.ChunkedArray, levels: pa.Array, name: str) -> Array:
             )
         common = pa.string() if is_text(values.type) else pa.float64()
         values, levels = values.cast(common, safe=False), levels.cast(common, safe=False)
-    found = (
-        pc.index_in(values.cast(levels.type), levels)
-        .fill_null(int(UNSEEN))
-        .to_numpy()
-        .astype(float)
-    )
-    if values.null_count:
-        found[values.is_null().to_numpy()] = np.nan
-    return np.asarray(found)
+    found = pc.index_in(values.cast(levels.type), levels).cast(pa.float64()).fill_null(UNSEEN)
+    return np.asarray(pc.if_else(values.is_null(), np.nan, found) if values.null_count else found)
 
 
 def seconds(values: pa.ChunkedArray) -> Array:
@@ -78,14 +71,6 @@ def seconds(values: pa.ChunkedArray) -> Array:
         values = values.cast(pa.timestamp("s"), safe=False)
     ticks = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
     return floats(ticks) / _PER_SECOND[values.type.unit]
-
-
-def times(values: Array, type_: pa.DataType) -> pa.Array:
-    """The inverse of `seconds`, to the microsecond."""
-    ticks = pa.array(np.round(values * 1e6), from_pandas=True).cast(pa.int64())
-    if pa.types.is_duration(type_) or pa.types.is_time(type_):
-        return ticks.cast(pa.duration("us") if pa.types.is_duration(type_) else pa.time64("us"))
-    return ticks.cast(pa.timestamp("us", getattr(type_, "tz", None)))
 
 
 class _Run(NamedTuple):

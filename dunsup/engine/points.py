@@ -64,12 +64,27 @@ class Points:
         So on small data, neither the order of the rows nor the choice between repeating a row
         and weighting it can change a result. `scale` makes the columns comparable.
         """
-        direction = scale * np.sqrt(np.arange(2, len(scale) + 2) * np.pi)
-        order = np.argsort(np.einsum("ij,j->i", self.values, direction), kind="stable")
-        values = self.values.take(order, axis=0)
-        firsts = np.flatnonzero(np.append(True, (values[1:] != values[:-1]).any(axis=1)))
-        weights = np.add.reduceat(self.weights[order], firsts)
-        return Points(frozen(values.take(firsts, axis=0)), frozen(weights))
+        firsts, groups = distinct_rows(self.values, scale)
+        return Points(
+            frozen(self.values.take(firsts, axis=0)), frozen(np.bincount(groups, self.weights))
+        )
+
+
+def row_keys(values: Array, scale: Array) -> Array:
+    """(n,) numbers that are equal for equal rows, and almost never for others."""
+    direction = scale * np.sqrt(np.arange(2, len(scale) + 2) * np.pi)
+    keys = np.einsum("ij,j->i", values, direction)
+    return row_keys(np.nan_to_num(values, nan=-0.37), scale) if np.isnan(keys).any() else keys
+
+
+def distinct_rows(values: Array, scale: Array) -> tuple[Array, Array]:
+    """The first of each set of equal rows, in the order of their keys, and the set of each row."""
+    order = np.argsort(row_keys(values, scale), kind="stable")
+    ordered = values.take(order, axis=0)
+    is_new = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
+    groups = np.empty(len(values), np.intp)
+    groups[order] = np.cumsum(is_new) - 1
+    return order[is_new], groups
 
 
 def pick(chances: Array, count: int, random: np.random.Generator) -> Array:

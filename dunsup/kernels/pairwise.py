@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dunsup.kernels.columns import row_major
+from dunsup.kernels.columns import all_finite, row_major
 from dunsup.kernels.jit import Array, frozen, helper, kernel
 from dunsup.kernels.simd import (
     WIDE32,
@@ -39,7 +39,6 @@ class Formula(IntEnum):
     CHEBYSHEV = 3
     HAMMING = 4
     GOWER = 5  # the weighted mean of min(|difference|, 1) over the columns that count
-    JACCARD = 6  # the same, but 0 where no column counts
 
 
 class Ruler(NamedTuple):
@@ -50,16 +49,19 @@ class Ruler(NamedTuple):
     factor: Array  # (d,)
     weights: Array | None = None  # (d,) for Gower
     asymmetric: Array | None = None  # (d,) columns that do not count where both values are 0
+    empty: float = np.nan  # for a pair in which no column counts
 
 
 def _arguments(
     ruler: Ruler, rows: Array, points: Array
 ) -> tuple[Array, Array, Array, Array, int, Array, Array]:
     d = rows.shape[1]
-    columns = np.zeros((2, d))  # each one's weight, and what it takes for it not to count
-    columns[0] = 1.0 if ruler.weights is None else ruler.weights
-    if ruler.formula >= Formula.GOWER:
-        columns[1] = np.isnan(np.ones(len(rows)) @ rows + np.ones(len(points)) @ points)
+    columns = np.zeros((3, d))  # each one's weight, what it takes for it not to count, and `empty`
+    columns[0], columns[2] = 1.0 if ruler.weights is None else ruler.weights, ruler.empty
+    if ruler.formula == Formula.GOWER:
+        for values in (rows, points):
+            if not all_finite(values):
+                columns[1, np.isnan(np.ones(len(values)) @ values)] = 1
         if ruler.asymmetric is not None:
             columns[1, ruler.asymmetric] = 2
     scaled = np.ascontiguousarray((points - ruler.shift) * ruler.factor)
@@ -109,14 +111,17 @@ def closest(ruler: Ruler, rows: Array, points: Array) -> tuple[Array, Array]:
 def sums_by_label(
     ruler: Ruler, rows: Array, points: Array, labels: Array, weights: Array, k: int
 ) -> Array:
-    """(k, n) for each row, its weighted sum of dissimilarities to the points with each label."""
+    """(k, n) each row's weighted sum of dissimilarities to the points with each label.
+
+    `labels` and `weights` are (m, q): a point counts towards q of the labels.
+    """
     sums = aligned((k, -(-len(rows) // _ROWS) * _ROWS))
     _sums(*_arguments(ruler, rows, points), frozen(labels.astype(np.intp)), frozen(weights), sums)
     return sums[:, : len(rows)]
 
 
 @helper
-def _gower(tile: Array, points: Array, at: int, columns: Array, empty: float) -> Vec:
+def _gower(tile: Array, points: Array, at: int, columns: Array) -> Vec:
     d = points.shape[1]
     top = bottom = splat(0.0, _ROWS)
     always = 0.0
@@ -133,7 +138,7 @@ def _gower(tile: Array, points: Array, at: int, columns: Array, empty: float) ->
             bottom, gap = bottom + counts, higher(gap, 0.0)
         top = fma(gap, weight, top)
     bottom = bottom + always
-    return if_less(0.0, bottom, top / bottom, empty)
+    return if_less(0.0, bottom, top / bottom, item(columns, 2 * d))
 
 
 @helper
@@ -145,8 +150,8 @@ def _measure(tile: Array, points: Array, c: int, formula: int, columns: Array) -
             gap = load(tile, j * _ROWS, _ROWS) - item(points, at + j)
             found = fma(gap, gap, found)
         return root(found) if formula == 0 else found * 0.5
-    if formula >= 5:
-        return _gower(tile, points, at, columns, np.nan if formula == 5 else 0.0)
+    if formula == 5:
+        return _gower(tile, points, at, columns)
     for j in range(d):
         gap = magnitude(load(tile, j * _ROWS, _ROWS) - item(points, at + j))
         if formula == 2:
@@ -222,6 +227,7 @@ def _sums(
     for first in range(0, len(rows), _ROWS):
         fill_tile(rows, first, shift, factor, tile)
         for c in range(len(points)):
-            at = labels[c] * sums.shape[1] + first
             found = _measure(tile, points, c, formula, columns)
-            store(sums, at, fma(found, weights[c], load(sums, at, _ROWS)))
+            for q in range(c * labels.shape[1], (c + 1) * labels.shape[1]):
+                at = item(labels, q) * sums.shape[1] + first
+                store(sums, at, fma(found, item(weights, q), load(sums, at, _ROWS)))

@@ -1,61 +1,106 @@
-"""Greedy merging of weighted centres by Ward's criterion. About O(m² d)."""
+"""Ward's tree of weighted points, by the nearest-neighbour chain (Murtagh 1983). O(m² d)."""
 
 import numpy as np
 
 from dunsup.kernels.jit import Array, helper, kernel
-from dunsup.kernels.simd import WIDE64, fma, item, load, splat, store
+from dunsup.kernels.simd import WIDE64, fma, if_less, item, load, lower, splat, store
+
+
+def ward_merges(points: Array, weights: Array, factor: Array) -> tuple[Array, Array]:
+    """The merges from cheapest to dearest: (m - 1, 2) a point of each side, and (m - 1,) costs.
+
+    A cost is the rise in the sum of squares. Each second point stands for no later cluster.
+    """
+    m, d = points.shape
+    columns = np.zeros((d + 1, (m // WIDE64 + 1) * WIDE64 + 8))  # and last, one over the weights
+    columns[:d, :m], columns[d, :m], columns[d, m:] = (
+        ((points - points[0]) * factor).T,
+        1 / weights,
+        np.nan,
+    )
+    pairs, costs = np.empty((m - 1, 2), np.intp), np.empty(m - 1)
+    _chain(
+        columns, np.arange(m), np.arange(WIDE64, dtype=float), np.empty(2 * WIDE64), pairs, costs
+    )
+    order = np.argsort(costs, kind="stable")
+    return pairs[order], costs[order]
 
 
 def ward_merge(centers: Array, weights: Array, factor: Array, k: int) -> Array:
     """(k, d) what is left of (m, d) centres after the merges that raise the inertia least."""
-    m, d = centers.shape
-    columns = np.zeros((d, -(-m // WIDE64) * WIDE64))
-    columns[:, :m] = centers.T
-    weights = weights.copy()
-    _merge(columns, weights, factor * factor, k, np.empty(columns.shape[1]))
-    return np.ascontiguousarray(columns[:, :m].T[weights > 0])
+    if len(centers) <= k:
+        return centers
+    centers, weights = centers.copy(), weights.copy()
+    _absorb(centers, weights, ward_merges(centers, weights, factor)[0][: len(centers) - k])
+    return centers[weights > 0]
+
+
+@kernel
+def _absorb(centers: Array, weights: Array, pairs: Array) -> None:
+    for step in range(len(pairs)):
+        a, b = pairs[step, 0], pairs[step, 1]
+        weights[a] += weights[b]
+        for j in range(centers.shape[1]):
+            centers[a, j] += (centers[b, j] - centers[a, j]) * (weights[b] / weights[a])
+        weights[b] = 0.0
 
 
 @helper
 def _cheapest(
-    columns: Array, weights: Array, scale: Array, a: int, squares: Array
+    columns: Array, m: int, a: int, before: int, lanes: Array, spare: Array
 ) -> tuple[int, float]:
-    d, width = columns.shape
-    for first in range(0, width, WIDE64):
+    """The cheapest partner of `a` among the first m. A tie goes to `before`, so chains end."""
+    d, width = len(columns) - 1, columns.shape[1]
+    own, columns[d, a] = columns[d, a], np.nan
+    best, where, previous = splat(np.inf, WIDE64), splat(0.0, WIDE64), np.inf
+    for first in range(0, m, WIDE64):
         square = splat(0.0, WIDE64)
         for j in range(d):
             gap = load(columns, j * width + first, WIDE64) - item(columns, j * width + a)
-            square = fma(gap * item(scale, j), gap, square)
-        store(squares, first, square)
-    partner, least = a, np.inf
-    for b in range(len(weights)):
-        cost = squares[b] * weights[a] * weights[b] / (weights[a] + weights[b])
-        if cost < least and b != a and weights[b] > 0:
-            partner, least = b, cost
+            square = fma(gap, gap, square)
+        cost = square / (load(columns, d * width + first, WIDE64) + own)
+        where, best = if_less(cost, best, load(lanes, 0, WIDE64) + first, where), lower(cost, best)
+        if first <= before < first + WIDE64:
+            store(spare, 0, cost)
+            previous = spare[before - first]
+    columns[d, a] = own
+    store(spare, 0, best)
+    store(spare, WIDE64, where)
+    partner, least = before if before >= 0 else int(a == 0), previous
+    for lane in range(WIDE64):
+        if spare[lane] < least:
+            partner, least = int(spare[WIDE64 + lane]), spare[lane]
     return partner, least
 
 
 @kernel
-def _merge(columns: Array, weights: Array, scale: Array, k: int, squares: Array) -> None:
-    m = len(weights)
-    # A merge never makes any other merge cheaper, so a stale cost is a lower bound.
-    partners, costs = np.zeros(m, np.int64), np.zeros(m)
-    fresh, left = np.zeros(m, np.int64), m
-    while left > k:
-        a = -1
-        for c in range(m):
-            if weights[c] > 0 and (a < 0 or costs[c] < costs[a]):
-                a = c
-        if not fresh[a]:
-            partners[a], costs[a] = _cheapest(columns, weights, scale, a, squares)
-            fresh[a] = 1
-            continue
-        b = partners[a]
-        for j in range(len(columns)):
-            columns[j, a] += (columns[j, b] - columns[j, a]) * (
-                weights[b] / (weights[a] + weights[b])
-            )
-        weights[a], weights[b], left = weights[a] + weights[b], 0.0, left - 1
-        for c in range(m):
-            if partners[c] == a or partners[c] == b:
-                fresh[c] = 0
+def _chain(
+    columns: Array, names: Array, lanes: Array, spare: Array, pairs: Array, costs: Array
+) -> None:
+    d, m = len(columns) - 1, len(names)
+    chain, floors, length = np.zeros(m + 1, np.intp), np.zeros(m), 0
+    for step in range(len(costs)):
+        if length == 0:
+            chain[0], length = 0, 1
+        while True:
+            a, before = chain[length - 1], chain[length - 2] if length > 1 else -1
+            b, cost = _cheapest(columns, m, a, before, lanes, spare)
+            for link in range(length - 2):  # rounding can close a longer loop
+                b = before if chain[link] == b else b
+            if b == before:
+                break
+            chain[length], length = b, length + 1
+        a, b, length = min(a, b), max(a, b), length - 2
+        # Rounding must not sort a merge before those that it is made of.
+        costs[step] = floors[names[a]] = max(cost, floors[names[a]], floors[names[b]])
+        pairs[step, 0], pairs[step, 1] = names[a], names[b]
+        share = columns[d, a] / (columns[d, a] + columns[d, b])
+        for j in range(d):
+            columns[j, a] += (columns[j, b] - columns[j, a]) * share
+        columns[d, a] = columns[d, b] * share
+        m -= 1  # the last point fills the hole, so that the live ones stay side by side
+        for j in range(d + 1):
+            columns[j, b] = columns[j, m]
+        names[b], columns[d, m] = names[m], np.nan
+        for link in range(length):
+            chain[link] = b if chain[link] == m else chain[link]

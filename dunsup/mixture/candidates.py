@@ -9,7 +9,7 @@ from dunsup.mixture.em import Run
 from dunsup.mixture.models import Model
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
     """One model with one number of components, and the best that is known of it so far."""
 
@@ -65,5 +65,5 @@ def shortlist(
         )
 
     frugal = sorted(leaders, key=on_sample)[: size // 3]
-    rest = [c for c in leaders if not any(c is each for each in frugal)]
+    rest = [c for c in leaders if c not in frugal]
     return frugal + rest[: size - len(frugal)]

@@ -18,6 +18,8 @@ from dunsup.mixture.models import Model
 NOTHING = np.empty((0, 0))
 #: Rounds of an iterative M-step: to convergence from cold, and a few from the last parameters.
 _COLD, _WARM = 2000, 3
+#: A gain per row at which EM has levelled off. mclust would stop at about this.
+_LEVEL = 5e-4
 
 
 class Space(NamedTuple):
@@ -144,6 +146,11 @@ def _flaw(mixture: Mixture, space: Space) -> str:
     return "a component has too few rows for its own covariance" if few else ""
 
 
+def _is_shrinking(last: Run | None, mixture: Mixture) -> bool:
+    """Whether some component's peak density has just risen by a tenth."""
+    return last is not None and bool((mixture.scalars[2] - last.mixture.scalars[2]).max() > 0.1)
+
+
 def climb(
     fold: Fold,
     starts: Sequence[Mixture],
@@ -155,10 +162,12 @@ def climb(
 ) -> list[Run]:
     """Take up to `steps` steps from each start, until one gains under `tol` per row.
 
-    `strict` abandons a mixture once it collapses. `hopeless` picks others to stop early.
+    `hopeless` picks mixtures to stop early. `strict` stops one that collapses. On tied data EM
+    often levels off at a sound fit, and only then slides onto the ties: that fit is the result.
     """
     running = dict(enumerate(starts))
     runs: dict[int, Run] = {}
+    flattest: dict[int, Run] = {}
     for taken in range(steps + 1):
         found = fold(Together([Expect.of(mixture, space) for mixture in running.values()]))
         for (number, mixture), sums in zip(list(running.items()), found, strict=True):
@@ -166,13 +175,24 @@ def climb(
             gain = mean - runs[number].log_likelihood if taken else np.inf
             converged = abs(gain) <= tol
             over = converged or taken == steps or bool(strict and mixture.status)
-            runs[number] = Run(
-                mixture, sums, mean, gain, taken, converged, _flaw(mixture, space) if over else ""
+            flaw = _flaw(mixture, space) if over else ""
+            last, runs[number] = (
+                runs.get(number),
+                Run(mixture, sums, mean, gain, taken, converged, flaw),
             )
-            if over:
-                del running[number]
-            else:
+            level = flattest.get(number)
+            if not over:
                 running[number] = step(mixture, sums, space)
+                if (
+                    strict
+                    and gain < (level.gain if level else _LEVEL)
+                    and not _is_shrinking(last, mixture)
+                ):
+                    flattest[number] = runs[number]
+                continue
+            del running[number]
+            if level and (mixture.status or _is_shrinking(last, mixture)):
+                runs[number] = level._replace(converged=True, flaw=_flaw(level.mixture, space))
         for number, beaten in enumerate(
             hopeless(list(runs.values())) if hopeless and running else ()
         ):

@@ -24,7 +24,8 @@ from dunsup.mixture.components import Components
 from dunsup.mixture.em import climb, first_mixture
 from dunsup.mixture.given import given_start
 from dunsup.mixture.models import models_named
-from dunsup.mixture.search import KEPT_BYTES, Search, pilot_size, sample_size
+from dunsup.mixture.screening import KEPT_BYTES
+from dunsup.mixture.search import Search, pilot_size, sample_size
 from dunsup.mixture.space import space_for
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Output, Step

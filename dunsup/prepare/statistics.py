@@ -26,7 +26,13 @@ def with_fill(recipe: Recipe, sums: Array, weights: Array) -> Recipe:
     """The recipe that fills gaps with the column means."""
     if empty := [repr(recipe.names[j]) for j in np.flatnonzero(weights == 0)]:
         raise DataError(f"There are no values to take a mean of in {listed(empty)}. Leave it out.")
-    return replace(recipe, fill=sums / weights)
+    fill = sums / weights
+    for j, kind in enumerate(recipe.kinds):
+        if (
+            kind == "category" and j not in recipe.one_hot
+        ):  # levels have no mean, so Gower skips them
+            fill[recipe.origins == j] = np.nan
+    return replace(recipe, fill=fill)
 
 
 def quantiles(values: Array, weights: Array, levels: tuple[float, ...]) -> Array:
@@ -63,7 +69,7 @@ def check_magnitudes(recipe: Recipe, seen: Moments) -> None:
     reach = np.maximum(np.abs(seen.low), np.abs(seen.high))
     with np.errstate(over="ignore"):
         spread = seen.high - seen.low
-        huge = (spread > 1e150) | ~np.isfinite(seen.squares * recipe.width)
+        huge = (spread > 1e150) | np.isinf(seen.squares * recipe.width)
     for wrong, verb in ((huge, "overflow"), ((spread > 0) & (spread < 1e-150), "underflow")):
         if wrong.any():
             j = int(np.argmax(wrong))

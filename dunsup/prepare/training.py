@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.encode import Encoder
@@ -16,9 +17,11 @@ from dunsup.engine.merging import Summariser
 from dunsup.engine.passes import Rows
 from dunsup.engine.sampling import Draw, Sample, uniform_draw
 from dunsup.errors import DataError, DunsupWarning, listed
+from dunsup.kernels.jit import Array
 from dunsup.prepare import statistics
 from dunsup.prepare.binding import BatchReader, Binding
 from dunsup.prepare.features import check_kind, check_not_identifier, choose_features
+from dunsup.prepare.fetching import fetch_rows
 from dunsup.prepare.levels import MOST_LEVELS, MOST_ONE_HOT_LEVELS, LevelReader
 from dunsup.prepare.moments import Moments, moments
 from dunsup.prepare.options import Options, check_options, seed_of
@@ -64,6 +67,7 @@ class Training:
         self.weighted = sample_weight is not None
         self.warnings: list[Warning] = []
         self._options = options
+        self._scale = typing is None and options.scale  # Gower has ranges of its own
         self._pilot: Sample | None = None
         finder = Leaves(source)
         self._weights = Weights(source, sample_weight)
@@ -80,6 +84,7 @@ class Training:
         options, source = self._options, self.source
         one_hot = self._positions(finder, options.one_hot, "one_hot")
         kinds, levels = typing(source, self.leaves) if typing else ([], {})
+        kinds = ["category" if j in one_hot else kind for j, kind in enumerate(kinds)]
         for j, leaf in enumerate(self.leaves):
             if j in one_hot:
                 check_kind(source, leaf, ("category", "number", "boolean", "time"))
@@ -160,7 +165,9 @@ class Training:
         }
         self.recipe = replace(recipe, levels=recipe.levels | found)
         if empty := [
-            repr(recipe.inputs[j]) for j in recipe.one_hot if not len(found[recipe.inputs[j]])
+            repr(recipe.inputs[j])
+            for j in recipe.one_hot
+            if not len(self.recipe.levels[recipe.inputs[j]])
         ]:
             self._require_rows(sum(self.rows.lengths) > 0, 0)
             raise DataError(f"No usable row has a value in {listed(empty)}, so it has no levels.")
@@ -207,7 +214,7 @@ class Training:
         self._use(self.recipe, cache)
         carried = self._look("Reading", rider, pilot)
         options = self._options
-        if options.scale and not options.normalize:
+        if self._scale and not options.normalize:
             self.recipe = statistics.with_scales(self.recipe, self.moments, options.scale)
         if self.n_dropped > 0.1 * (total := self.n_dropped + self.moments.rows):
             self.warn(
@@ -236,10 +243,16 @@ class Training:
     def sample(self, size: int) -> Sample:
         """Up to `size` rows, with chances in proportion to weight. It takes a pass if it must."""
         pilot, seen = self._pilot, self.moments
-        if pilot is None or not (pilot.complete or pilot.size >= 0.75 * size):
+        enough = pilot is not None and seen.rows > size and pilot.size >= 0.75 * size
+        if pilot is None or not (pilot.complete or enough):
             draw: Draw = uniform_draw(size, seen.rows, seen.weight, self.seed)
             pilot = self._pilot = self.rows.fold(draw, "Sampling").sample()
         return pilot.head(size)
+
+    def original_rows(self, places: Array, values: bool = True) -> pd.DataFrame:
+        """The feature columns of the rows at (m, 2) sorted places, as the input has them."""
+        columns = list(dict.fromkeys(leaf.column for leaf in self.leaves)) if values else []
+        return fetch_rows(self.source, self.rows, self._chunks, places, columns)
 
     def label_buffer(self) -> RowBuffer | None:
         """Where a pass should leave the labels of in-memory input, if it will see every row."""

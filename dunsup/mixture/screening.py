@@ -1,0 +1,168 @@
+"""Fitting candidates to one sample: many starts each, and then moves between optima."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunsup.engine.points import Points, pick
+from dunsup.kernels.jit import Array
+from dunsup.mixture import starts
+from dunsup.mixture.candidates import Candidate, ranked
+from dunsup.mixture.em import Mixture, Run, Space, climb, first_mixture
+from dunsup.mixture.starts import Start
+
+#: Bytes of parameters that the driver keeps.
+KEPT_BYTES = 256 << 20
+_TRIAL_STEPS = 6
+
+
+@dataclass(frozen=True)
+class Screening:
+    """The settings of one fit, and its work on a single sample."""
+
+    space: Space
+    criterion: str
+    init: str
+    restarts: int
+    steps: int
+    tol: float
+    seed: int
+    strict: bool = True  # whether a collapsed mixture is abandoned
+
+    @property
+    def n(self) -> float:
+        """The rows that the criteria count."""
+        return self.space.weight / self.space.unit
+
+    def _climb(self, points: Points, mixture: Mixture, steps: int, tol: float) -> Run:
+        return climb(points.fold, [mixture], self.space, min(steps, self.steps), tol, self.strict)[
+            0
+        ]
+
+    def _merit(self, run: Run) -> tuple[bool, float]:
+        return not run.flaw, run.log_likelihood
+
+    def _best_of(
+        self, points: Points, candidate: Candidate, options: Sequence[Start], tol: float
+    ) -> Run:
+        """A few steps from every start, then the best goes on. If it collapses, the next does."""
+        mixtures = (first_mixture(candidate.model, *start, self.space, 10) for start in options)
+        trials = [self._climb(points, mixture, _TRIAL_STEPS, tol) for mixture in mixtures]
+        finished = []
+        for trial in sorted(trials, key=self._merit, reverse=True)[:3]:
+            finished.append(
+                trial if trial.converged else self._climb(points, trial.mixture, 100, tol)
+            )
+            if not finished[-1].flaw:
+                break
+        return max(finished, key=self._merit)
+
+    def screen(self, points: Points, rows: float, candidates: Sequence[Candidate]) -> None:
+        """Fit every candidate to `points`, which are `rows` rows, or infinitely many if all."""
+        if not candidates:
+            return
+        placed, weights = self.space.place(points.values), points.weights
+        diagonal = all(candidate.model.is_diagonal for candidate in candidates)
+        views = starts.views(placed, weights) if self.init == "auto" else [placed]
+        init = "k-means||" if self.init in ("auto", "kmeans") else self.init
+        tol = max(self.tol, 5e-5 if rows == np.inf else 2e-4)
+
+        def start(_: Points, task: tuple[int, int]) -> Start:
+            k, number = task
+            random = np.random.default_rng([self.seed, k, number])
+            labels = starts.partition(views[number % len(views)], weights, k, init, random)
+            return starts.hard_start(placed, weights, labels, k, diagonal)
+
+        def fit(points: Points, task: tuple[Candidate, list[Start]]) -> Run:
+            return self._best_of(points, *task, tol)
+
+        for k in sorted({candidate.k for candidate in candidates}):
+            group = [candidate for candidate in candidates if candidate.k == k]
+            cost = cost_of(group[-1], placed)
+            count = 1 if k == 1 else self.restarts * len(views)
+            options = points.each(cost, start, [(k, number) for number in range(count)])
+            options = list({np.sort(each.sums[:, 0]).tobytes(): each for each in options}.values())
+            tasks = [
+                (c, options + self._from_smaller(c, candidates, diagonal)) for c in reversed(group)
+            ]
+            for (candidate, _), run in zip(tasks, points.each(cost, fit, tasks), strict=True):
+                candidate.record(run, rows)
+            self._forget(candidates)
+        self._improve(points, rows, ranked(candidates, self.criterion, self.n)[:8], tol, 2)
+
+    def _from_smaller(
+        self, candidate: Candidate, candidates: Sequence[Candidate], diagonal: bool
+    ) -> list[Start]:
+        """The same model with one component fewer, with its heaviest cut in two."""
+        random = np.random.default_rng([self.seed, candidate.k])
+        return [
+            starts.split(
+                c.run.mixture, int(c.run.mixture.scalars[0].argmax()), None, diagonal, random
+            )
+            for c in candidates
+            if self.init == "auto" and c.model is candidate.model and c.k == candidate.k - 1
+            if c.run and not c.failure
+        ]
+
+    def _forget(self, candidates: Sequence[Candidate]) -> None:
+        """Keep to the memory budget: only the leaders' parameters are needed again."""
+        free = KEPT_BYTES
+        failed = [c for c in candidates if c.failure]
+        for candidate in [*ranked(candidates, self.criterion, self.n), *failed]:
+            free -= candidate.bytes if candidate.run else 0
+            if free < 0:
+                candidate.run = None
+
+    def _improve(
+        self, points: Points, rows: float, leaders: Sequence[Candidate], tol: float, rounds: int
+    ) -> None:
+        """The leaders try each other's solutions, and moving a component elsewhere.
+
+        One that has collapsed moves the component that did, which often makes it sound again.
+        """
+
+        def again(points: Points, task: tuple[Candidate, int]) -> Run:
+            candidate, number = task
+            assert candidate.run
+            mixture, k, diagonal = candidate.run.mixture, candidate.k, candidate.model.is_diagonal
+            random = np.random.default_rng([self.seed, number, k, len(points)])
+            rivals = [c for c in chosen if c.k == k and c is not candidate and not c.failure]
+            usable = [
+                c.run.mixture for c in rivals if c.run and (c.model.is_diagonal or not diagonal)
+            ]
+            options = [starts.borrowed(rival, diagonal) for rival in usable[:2] if number % 2 == 0]
+            weights, volumes, _ = mixture.scalars
+            smaller = [
+                c.run.mixture
+                for c in chosen
+                if c.run and c.model is candidate.model and c.k == k - 1
+            ]
+            for other in smaller * 2:
+                options.append(
+                    starts.split(
+                        other, int(pick(other.scalars[0], 1, random)[0]), None, diagonal, random
+                    )
+                )
+            for _ in range(3):
+                gone = int(
+                    volumes.argmin() if candidate.failure else pick(weights**-0.5, 1, random)[0]
+                )
+                cut = int(pick(weights * (np.arange(k) != gone), 1, random)[0])
+                options.append(starts.split(mixture, cut, gone, diagonal, random))
+            return self._best_of(points, candidate, options, tol)
+
+        chosen = [candidate for candidate in leaders if candidate.run and candidate.k > 1]
+        for number in range(0, 2 * rounds if chosen and self.init == "auto" else 0, 2):
+            tasks = [(candidate, number + j) for candidate in chosen for j in range(2)]
+            runs = points.each(cost_of(chosen[0], points.values), again, tasks)
+            for (candidate, _), run in zip(tasks, runs, strict=True):
+                is_first = candidate.failure or candidate.rows != rows
+                if not run.flaw and (is_first or run.log_likelihood > candidate.log_likelihood):
+                    candidate.record(run, rows)
+
+
+def cost_of(candidate: Candidate, rows: Array) -> int:
+    """Multiply-adds of float32, or the like, for one row in one pass."""
+    d = rows.shape[1]
+    return 4 * candidate.k * (30 + d * (3 if candidate.model.is_diagonal else d + 3))

@@ -1,0 +1,61 @@
+"""Points with labels, which other rows take from their nearest: medoids, or a tree's leaves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunsup.engine.batch import Batch, RowBuffer
+from dunsup.kernels.jit import Array
+from dunsup.pairwise.measure import Measure
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Points stay in the order that they were fitted in, so that ties break as they did then."""
+
+    measure: Measure
+    points: Array  # (m, d)
+    numbers: Array  # (m,) the label of each
+    masses: Array | None = None  # (m,) the weight of the rows nearest to each
+
+    def fits(self, d: int) -> bool:
+        """Whether the arrays agree with each other, and with `d` features."""
+        return len(self.points) == len(self.numbers) > 0 and self.measure.fits(d, self.points)
+
+    def matches(self, rows: Array) -> tuple[Array, Array]:
+        """(n,) labels, and (n,) dissimilarities to the nearest point."""
+        nearest, gaps = self.measure.closest(rows, self.points)
+        return np.append(self.numbers, -1).take(nearest), gaps
+
+    def labels(self, rows: Array) -> Array:
+        """(n,)."""
+        return self.matches(rows)[0]
+
+    def distances(self, rows: Array) -> Array:
+        """(n, m) to every point, in the order of their labels."""
+        return self.measure.between(rows, self.points[np.argsort(self.numbers)])
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Summarises a batch as (2, m + 1): each point's weight of rows, and their dissimilarity.
+
+    The last column is for rows that compare with no point.
+    """
+
+    measure: Measure
+    points: Array
+    nearest: RowBuffer | None = None
+
+    def __call__(self, batch: Batch) -> Array:
+        m = len(self.points)
+        if not len(batch.values):
+            return np.zeros((2, m + 1))
+        nearest, gaps = self.measure.closest(batch.values, self.points)
+        if self.nearest is not None:
+            self.nearest.put(batch, nearest)
+        weights, places = batch.given_weights, nearest.astype(np.intp) + 1
+        costs = gaps if weights is None else gaps * weights
+        return np.roll(
+            [np.bincount(places, weights, m + 1), np.bincount(places, costs, m + 1)], -1, axis=1
+        )

@@ -1,0 +1,83 @@
+"""Dissimilarities between the columns of a table, in one pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunsup.engine.batch import Batch
+from dunsup.engine.resources import require_memory
+from dunsup.kernels import pairwise
+from dunsup.kernels.jit import Array
+from dunsup.kernels.pairwise import Ruler
+from dunsup.pairwise.matrices import full_matrix
+from dunsup.pairwise.measure import FORMULAS, Measure
+from dunsup.pca import tsqr
+from dunsup.prepare.training import Training
+
+
+@dataclass(frozen=True)
+class _Largest:
+    values: Array
+
+    def merge(self, other: "_Largest") -> "_Largest":
+        return _Largest(np.maximum(self.values, other.values))
+
+
+@dataclass(frozen=True)
+class _Differences:
+    """Summarises a batch for the metrics that add up, or take the largest, over rows."""
+
+    name: str
+    shift: Array
+    factor: Array
+
+    def __call__(self, batch: Batch, _: object = None) -> Array | _Largest:
+        rows = (batch.values - self.shift) * self.factor
+        if self.name == "binary":
+            return np.asarray((rows != 0).T * batch.weights @ (rows != 0))
+        found = np.zeros((rows.shape[1],) * 2)
+        for first in range(0, len(rows), 512):
+            columns, weights = (
+                np.ascontiguousarray(rows[first : first + 512].T),
+                batch.weights[first : first + 512],
+            )
+            factor = weights if self.name == "manhattan" else np.ones(len(weights))
+            part = pairwise.to_points(
+                Ruler(FORMULAS[self.name], 0 * factor, factor, weights), columns, columns
+            )
+            found = np.maximum(found, part) if self.name == "chebyshev" else found + part
+        return _Largest(found) if self.name == "chebyshev" else found
+
+
+def between_columns(training: Training, name: str, scaled: bool) -> Array:
+    """(features, features). Metrics that need the scales first take a second pass if `scaled`."""
+    d = training.recipe.width
+    require_memory(80 * d * d, f"The matrix between {d:,} columns", "Choose fewer with columns=.")
+    if name in ("euclidean", "cosine", "correlation"):
+        return _from_root(training, name)
+    if scaled:
+        training.survey(compare=False)
+        found = training.rows.fold(
+            _Differences(name, training.recipe.shift, training.recipe.factor), "Comparing"
+        )
+    else:
+        differences = _Differences(name, training.recipe.shift, training.recipe.factor)
+        found = training.survey(differences, cache=False, compare=False)
+    if name != "binary":
+        return np.asarray(found.values if name == "chebyshev" else found)
+    either = np.add.outer(np.diag(found), np.diag(found)) - found
+    return np.asarray((either - found) / np.where(either > 0, either, 1.0))
+
+
+def _from_root(training: Training, name: str) -> Array:
+    """The columns of R, over a row for the means, have the lengths and angles of the data's."""
+    root = training.survey(tsqr.scatter, cache=False, compare=False).root()
+    recipe, seen = training.recipe, training.moments
+    means = (name != "correlation") * np.sqrt(seen.weight) * (seen.mean - recipe.shift)
+    columns = np.ascontiguousarray(
+        (np.vstack([root * (seen.low < seen.high), means]) * recipe.factor).T
+    )
+    plain = Measure(
+        "euclidean" if name == "euclidean" else "cosine", 0 * columns[0], np.ones(columns.shape[1])
+    )
+    return full_matrix(plain, columns, columns)

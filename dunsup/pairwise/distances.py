@@ -1,0 +1,145 @@
+"""`distances`: whole dissimilarity matrices."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dunsup.data.inputs import as_source
+from dunsup.data.source import Source
+from dunsup.engine.batch import Batch
+from dunsup.engine.resources import require_memory, serial_blas
+from dunsup.errors import check_choice, warn
+from dunsup.kernels.jit import Array
+from dunsup.pairwise.columns import between_columns
+from dunsup.pairwise.matrices import check_fits, full_matrix
+from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.metrics import check_metric, measure_for, metric_name, typing_of
+from dunsup.prepare.options import Options
+from dunsup.prepare.training import Training
+from dunsup.scoring.chain import Chain, Output, Step
+from dunsup.scoring.results import row_results, scan
+
+_LAZY = "Pass a Dask or Parquet input for a lazy matrix, or let an estimator sample the rows."
+_CHUNK = 4096
+
+
+def distances(
+    X: Any,
+    Y: Any = None,
+    metric: Any = "euclidean",
+    axis: str = "rows",
+    sample_weight: Any = None,
+    **options: Any,
+) -> Any:
+    """The dissimilarities between rows, or between columns.
+
+    Parameters
+    ----------
+    X : any input with n rows
+    Y : any input with m rows, optional
+        By default, `X`. Its features must fit in memory. Preparation is learned from `X`, and
+        Gower's ranges cover both.
+    metric : str or Gower
+        "euclidean", "manhattan", "chebyshev", "cosine", "correlation", "binary" (or "jaccard"),
+        "hamming" (a count) or "gower".
+    axis : {"rows", "columns"}
+    sample_weight : array or column name, optional
+    **options
+        The parameters that every estimator shares, such as `columns` and `scale`.
+
+    Returns
+    -------
+    array of shape (n, m), which is a Dask array for lazy `X`
+        It has NaN for a dropped row, and for a pair with no column in common.
+    DataFrame of shape (features, features), for `axis="columns"`
+
+    Examples
+    --------
+    >>> import dunsup as du
+    >>> du.distances([[0, 0], [3, 4]])
+    array([[0., 5.],
+           [5., 0.]])
+    """
+    shared, name = Options(**options), metric_name(metric)
+    check_choice("axis", axis, ["rows", "columns"])
+    check_metric(metric, shared)
+    if name == "precomputed" or (axis == "columns" and (name == "gower" or Y is not None)):
+        raise ValueError(
+            f"distances has no meaning with metric={name!r}, axis={axis!r} and this Y."
+        )
+    source = as_source(X)
+    with serial_blas(), Training(source, shared, sample_weight, typing_of(metric)) as training:
+        if axis == "columns":
+            matrix = between_columns(training, name, bool(shared.scale))
+            result = pd.DataFrame(matrix, training.recipe.names, training.recipe.names)
+        else:
+            training.survey(cache=False, compare=False)
+            result = _between_rows(training, metric, source, None if Y is None else as_source(Y))
+    for warning in training.warnings:
+        warn(warning)
+    return result
+
+
+def _between_rows(training: Training, metric: Any, source: Source, other: Source | None) -> Any:
+    n, recipe = sum(training.rows.lengths), training.recipe
+    if other is None:
+        if not source.lazy:
+            check_fits(n, n, 8, _LAZY)
+        require_memory(16 * n * recipe.width, f"Holding {n:,} rows as Y", "Give a smaller Y.")
+    points, usable = _collected(training, other or source)
+    measure = measure_for(metric, training, None if other is None else points)
+    if other is None and source.lazy:
+        import dask.array as da
+
+        rows, mask = (
+            da.from_array(a, (_CHUNK, *a.shape[1:]), name=False) for a in (points, usable)
+        )
+        sides = rows, "ik", mask, "i", rows, "jk", mask, "j"
+        return da.blockwise(
+            partial(_block, measure),
+            "ij",
+            *sides,
+            align_arrays=False,
+            concatenate=True,
+            meta=np.empty((0, 0)),
+        )
+    if source.lazy:
+        output = Output([str(j) for j in range(len(points))], np.float64)
+        step = Step("distances", recipe, partial(_to_others, measure, points, usable), (output,))
+        result = row_results(Chain([step], source), source)
+        return result if hasattr(result, "chunks") else result.to_dask_array()
+    check_fits(n, len(points), 8, _LAZY)
+    rows, mask = (points, usable) if other is None else _collected(training, source)
+    matrix = full_matrix(measure, rows, points)
+    matrix[~mask], matrix[:, ~usable] = np.nan, np.nan
+    if other is None:  # as in R, even for a row that has nothing to compare
+        matrix[mask, mask] = 0.0
+    return matrix
+
+
+def _in_place(batch: Batch) -> tuple[list[Array], list[Array]]:
+    kept = slice(None) if batch.kept is None else batch.kept
+    values, usable = np.zeros((batch.length, batch.values.shape[1])), np.zeros(batch.length, bool)
+    values[kept], usable[kept] = batch.values, True
+    values[~usable] = np.nan
+    return [values], [usable]
+
+
+def _collected(training: Training, source: Source) -> tuple[Array, Array]:
+    """(n, d) cleaned rows with NaN for the dropped ones, and (n,) which are usable."""
+    values, usable = scan(training.recipe, "distances", source, _in_place, "Reading")
+    return np.concatenate(values), np.concatenate(usable)
+
+
+def _to_others(measure: Measure, points: Array, usable: Array, rows: Array) -> Array:
+    matrix = measure.between(rows.astype(float, copy=False), points)
+    matrix[:, ~usable] = np.nan
+    return matrix
+
+
+def _block(measure: Measure, rows: Array, mask: Array, points: Array, usable: Array) -> Array:
+    matrix = _to_others(measure, points, usable, rows)
+    matrix[~mask] = np.nan
+    return matrix

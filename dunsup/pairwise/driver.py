@@ -1,0 +1,281 @@
+"""Sample, solve, assign: the fit that the tree, medoid and fuzzy estimators share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import squareform
+
+from dunsup.base import Clusterer, Fitted, check_enough_rows
+from dunsup.data.inputs import as_source
+from dunsup.data.source import Source
+from dunsup.engine.points import distinct_rows
+from dunsup.errors import DataError, check_count
+from dunsup.kernels.jit import Array
+from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, in_slabs, incomparable_pairs
+from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.metrics import (
+    check_metric,
+    compares_units,
+    measure_for,
+    metric_name,
+    typing_of,
+)
+from dunsup.prepare.training import Training, Typing
+
+#: The most rows in one sample, even where they would fit in memory: the time is quadratic.
+MOST_SAMPLE_ROWS = 100_000
+_POOL = 20_000
+
+SAMPLING_PARAMETERS = """\
+metric : str or Gower
+    "euclidean", "manhattan", "chebyshev", "cosine", "correlation", "binary" (or "jaccard"),
+    "hamming", "gower", or "precomputed" for a square matrix.
+sample_size : int or "auto"
+    Up to this many rows the answer is exact. Above it, samples of this size are solved.
+n_draws : int or "auto"
+    How many samples."""
+
+
+class Draw(NamedTuple):
+    """Rows to solve on, in input order."""
+
+    values: Array  # (m, d)
+    points: Array  # the same, as the measure's points
+    weights: Array  # (m,)
+    places: Array  # (m, 2)
+
+    def take(self, rows: Array) -> "Draw":
+        """Some of the rows."""
+        return Draw(*(array.take(rows, axis=0) for array in self))
+
+    def distinct(self, measure: Measure) -> "Draw":
+        """Each row once, with its copies' weight, in an order that depends on the values alone."""
+        firsts, groups = distinct_rows(self.values, measure.factor)
+        return self.take(firsts)._replace(weights=np.bincount(groups, self.weights))
+
+
+class Drawn(NamedTuple):
+    """The samples of a fit."""
+
+    measure: Measure
+    draws: list[Draw]
+    pool: Draw  # the rows that they were drawn from
+    exact: bool
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SampledClusterer(Clusterer):
+    """A subclass has `_solve` for one draw, and `_assign` for the pass over all rows."""
+
+    metric: Any = "euclidean"
+    sample_size: int | str = "auto"
+    n_draws: int | str = "auto"
+
+    #: For "auto": the most rows that are solved exactly, and the size and number of the samples.
+    _auto: ClassVar[tuple[int, int, int]]
+    #: The bytes that solving takes for each cell of the square matrix.
+    _cell_bytes: ClassVar[int] = 8
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{sampling}", SAMPLING_PARAMETERS)
+
+    def _clusters(self) -> int:
+        """How many clusters are asked for, or 1 if that is not known."""
+        return int(self.n_clusters)
+
+    def _solve(self, measure: Measure, draw: Draw, seed: int) -> Any:
+        """A model of one draw. It has `labels(rows)`."""
+        raise NotImplementedError
+
+    def _assign(
+        self, training: Training, drawn: Drawn, models: list[Any], best: int
+    ) -> tuple[Fitted, int]:
+        """The results for all rows, and the draw that they come from. `best` agrees most with the rest."""
+        raise NotImplementedError
+
+    def _check(self) -> None:
+        check_metric(self.metric, self)
+        if self.sample_size != "auto":
+            check_count("sample_size", self.sample_size, max(2, self._clusters()))
+        if self.n_draws != "auto":
+            check_count("n_draws", self.n_draws)
+
+    def _typing(self) -> Typing | None:
+        return typing_of(self.metric)
+
+    def _source(self, X: Any) -> Source:
+        if (
+            isinstance(self.metric, str)
+            and self.metric == "precomputed"
+            and not isinstance(X, Source)
+        ):
+            if hasattr(X, "__dask_graph__") and getattr(X, "chunks", None):
+                rows, columns = np.nan_to_num(X.shape).astype(int)
+                check_fits(
+                    rows,
+                    columns,
+                    8,
+                    "Cluster the rows themselves, with a metric.",
+                )
+                X = X.compute()
+            if isinstance(X, np.ndarray) and X.ndim == 1 and (8 * len(X) + 1) ** 0.5 % 1 == 0:
+                X = squareform(X)
+        return as_source(X)
+
+    def _plan(self, rows: int | None) -> tuple[int, int]:
+        """The size and number of the samples, for data of up to `rows` rows."""
+        most_exact, size, draws = self._auto
+        size = max(size, min(40 * self._clusters(), most_exact), 2 * self._clusters())
+        if metric_name(self.metric) == "precomputed":
+            most_exact = MOST_SAMPLE_ROWS
+        if self.sample_size != "auto":
+            most_exact = size = int(self.sample_size)
+        if rows is not None and rows <= max(most_exact, size):
+            return rows, 1
+        return size, draws if self.n_draws == "auto" else int(self.n_draws)
+
+    def _check_size(self, size: int) -> None:
+        check_fits(size, size, self._cell_bytes, SMALLER_SAMPLE)
+        if size > MOST_SAMPLE_ROWS:
+            raise MemoryError(
+                f"{size:,} rows have {size * (size - 1) // 2:,} pairs ({size**2 * 4 / 1e9:,.0f} GB as a "
+                f"matrix), and one sample is limited to {MOST_SAMPLE_ROWS:,} rows. {SMALLER_SAMPLE}"
+            )
+
+    def _draw(self, training: Training) -> Drawn:
+        def pool_size(size: int, draws: int) -> int:
+            return max(size * draws, min(_POOL, (1 << 24) // training.recipe.width))
+
+        size, draws = self._plan(training.rows.most_rows)
+        if training.rows.blocks.exact and self.missing == "error":  # refuse before any pass
+            self._check_size(size)
+        training.survey(pilot=pool_size(size, draws), compare=compares_units(self.metric))
+        check_enough_rows(self._clusters(), training)
+        size, draws = self._plan(training.moments.rows)
+        self._check_size(size)
+        exact = size == training.moments.rows
+        sample = training.sample(pool_size(size, draws))
+        measure = measure_for(self.metric, training)
+        points = measure.points(sample.values, sample.positions(training.rows.starts))
+        pool = Draw(sample.values, points, sample.weights, sample.places)
+        if measure.name == "precomputed":
+            _check_matrix(training, measure, pool)
+        found = [pool] if exact else _draws(pool, size, draws, training.seed)
+        if apart := incomparable_pairs(measure, found[0].values):
+            training.warn(
+                f"{apart:,} pair(s) among {size:,} rows have no column in common, and were taken to be "
+                "as far apart as can be (1). Add a column that is seldom missing, or use missing='drop'."
+            )
+        return Drawn(measure, found, pool, exact)
+
+    def _fit(self, training: Training) -> Fitted:
+        return self._fit_drawn(training, self._draw(training))
+
+    def _fit_drawn(self, training: Training, drawn: Drawn) -> Fitted:
+        models = [
+            self._solve(drawn.measure, draw, training.seed + j)
+            for j, draw in enumerate(drawn.draws)
+        ]
+        scores = agreements(models, drawn.pool.values)
+        fitted, best = self._assign(training, drawn, models, int(scores.argmax()))
+        places = drawn.draws[best].places
+        extra = fitted.pop("places", places[:0])
+        everywhere, at = np.unique(np.vstack([places, extra]), axis=0, return_inverse=True)
+        frame = training.original_rows(everywhere, values=drawn.measure.name != "precomputed")
+        if len(extra):
+            fitted["medoids_"] = frame.iloc[at[len(places) :]]
+        return fitted | {
+            "exact_": drawn.exact,
+            "sample_": frame.iloc[at[: len(places)]],
+            "sample_indices_": training.rows.starts[places[:, 0]] + places[:, 1],
+            "n_draws_": len(models),
+            "agreement_": 1.0 if drawn.exact else float(scores.mean()),
+        }
+
+    def _size_table(self) -> Any:
+        return (
+            super()._size_table().assign(sample_size=len(self.sample_), agreement=self.agreement_)
+        )
+
+    def _remarks(self) -> list[str]:
+        name = metric_name(self.metric)
+        if self.exact_:
+            return [f"Exact: solved on all {len(self.sample_):,} rows, with the {name} metric."]
+        agreed = f" The draws agree to {self.agreement_:.2f} (adjusted Rand index)." * (
+            self.n_draws_ > 1
+        )
+        return [
+            f"The best of {self.n_draws_} sample(s) of {len(self.sample_):,} rows, with the {name} "
+            f"metric; every other row was assigned.{agreed}"
+        ]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = isinstance(self.metric, str) and self.metric == "precomputed"
+        return tags
+
+
+def _draws(pool: Draw, size: int, count: int, seed: int) -> list[Draw]:
+    """Priority samples of the pool, which overlap only if it is too small for them not to."""
+    luck = np.random.default_rng([seed, 7]).random(len(pool.values))
+    draws = []
+    for number in range(count):
+        keys = (luck + number / count) % 1 / pool.weights
+        order = np.argsort(keys)
+        draw = pool.take(np.sort(order[:size]))
+        # A row so heavy that it is sure to be drawn counts for more than one.
+        threshold = keys[order[min(size, len(keys) - 1)]]
+        draws.append(draw._replace(weights=np.maximum(draw.weights * threshold, 1.0)))
+    return draws
+
+
+def _check_matrix(training: Training, measure: Measure, pool: Draw) -> None:
+    rows, width = sum(training.rows.lengths), training.recipe.width
+    if rows != width:
+        raise DataError(
+            f"metric='precomputed' needs a square matrix, and this is {rows:,} by {width:,}."
+        )
+    if (least := training.moments.low.min()) < -1e-9 * training.moments.high.max():
+        raise DataError(
+            f"Negative values in data: a dissimilarity is {least:.3g}, and none may be below 0."
+        )
+    some = pool.take(np.arange(0, len(pool.values), len(pool.values) // 500 + 1))
+    matrix = measure.between(some.values, some.points)
+    if max(np.abs(matrix - matrix.T).max(), np.diag(matrix).max()) > 1e-5 * matrix.max():
+        raise DataError(
+            "A precomputed matrix must be symmetric, with zeros on its diagonal. If it holds "
+            "similarities such as correlations, subtract them from 1."
+        )
+
+
+def adjusted_rand(left: Array, right: Array) -> float:
+    """The adjusted Rand index (Hubert and Arabie 1985) of two labellings, from -1 up."""
+
+    def pairs(labels: Array) -> float:
+        counts = np.unique(labels, return_counts=True)[1].astype(float)
+        return float(counts @ (counts - 1) / 2)
+
+    both = pairs((left.astype(np.int64) + 1) * (right.max() + 2) + right + 1)
+    ours, theirs = pairs(left), pairs(right)
+    chance = ours * theirs / (len(left) * (len(left) - 1) / 2)
+    best = (ours + theirs) / 2
+    return 1.0 if best == chance else (both - chance) / (best - chance)
+
+
+def agreements(models: Sequence[Any], rows: Array) -> Array:
+    """(models,) how well each model's labels for the rows agree with the others', on average."""
+    if len(models) < 2:
+        return np.full(1, np.nan)
+    rows = rows[:: len(rows) // 10_000 + 1]
+    labels = [
+        np.concatenate(in_slabs(lambda slab, m=model: m.labels(rows[slab]), len(rows), 1000, 2500))  # type: ignore[misc]
+        for model in models
+    ]
+    scores = np.zeros(len(models))
+    for a, b in combinations(range(len(models)), 2):
+        scores[[a, b]] += adjusted_rand(labels[a], labels[b]) / (len(models) - 1)
+    return scores

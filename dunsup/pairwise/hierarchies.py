@@ -1,0 +1,227 @@
+"""The agglomerative and divisive estimators."""
+
+import copy
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from dunsup.base import LABELS, Fitted, order_by_size
+from dunsup.engine.points import row_keys
+from dunsup.errors import DataError, check_amount, check_choice, check_count
+from dunsup.kernels.jit import Array
+from dunsup.pairwise import linkage as build
+from dunsup.pairwise import tree
+from dunsup.pairwise.anchors import Anchors, Tally
+from dunsup.pairwise.driver import Draw, Drawn, SampledClusterer
+from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.metrics import metric_name
+from dunsup.prepare.training import Training
+from dunsup.scoring.chain import Chain, Step
+from dunsup.scoring.results import row_results
+
+
+@dataclass(frozen=True)
+class _Tree(Anchors):
+    """The leaves of one draw, with the tree that labelled them."""
+
+    linkage: Any = None
+
+
+@dataclass(repr=False, eq=False)
+class Hierarchy(SampledClusterer):
+    """A tree of a sample. Each other row belongs where its nearest sampled row does."""
+
+    n_clusters: int | None = None
+    _: KW_ONLY
+    height: float | None = None
+
+    def _build(self, measure: Measure, draw: Draw) -> Array:
+        raise NotImplementedError
+
+    def _clusters(self) -> int:
+        return int(self.n_clusters or (2 if self.height is None else 1))
+
+    def _check(self) -> None:
+        if self.n_clusters is not None and self.height is not None:
+            raise ValueError("Give n_clusters or height, and not both.")
+        if self.n_clusters is not None:
+            check_count("n_clusters", self.n_clusters)
+        if self.height is not None:
+            check_amount("height", self.height)
+        super()._check()
+
+    def _solve(self, measure: Measure, draw: Draw, seed: int) -> _Tree:
+        linkage = self._build(measure, draw)
+        return _Tree(
+            measure, draw.points, tree.cut(linkage, self._clusters(), self.height), None, linkage
+        )
+
+    def _assign(
+        self, training: Training, drawn: Drawn, models: list[Any], best: int
+    ) -> tuple[Fitted, int]:
+        measure, draw, linkage = drawn.measure, drawn.draws[best], models[best].linkage
+        masses, nearest = draw.weights, training.label_buffer()
+        if not drawn.exact:  # weights by leaf give the sizes of any later cut, with no pass
+            masses = training.rows.fold(Tally(measure, draw.points, nearest), "Assigning")[0, :-1]
+        fitted: Fitted = {"linkage_matrix_": linkage, "coefficient_": tree.coefficient(linkage)}
+        leaves = Anchors(measure, draw.points, np.arange(len(masses), dtype=np.int32), masses)
+        if nearest is not None and drawn.exact:
+            nearest.values[nearest.starts[draw.places[:, 0]] + draw.places[:, 1]] = leaves.numbers
+        if nearest is not None:
+            fitted["_leaves"] = nearest.values
+        elif not training.source.lazy:
+            step = Step(type(self).__name__, training.recipe, leaves.labels, (LABELS,))
+            fitted["_leaves"] = row_results(Chain([step], training.source), training.source)
+        if measure.name == "precomputed":  # the matrix will not be at hand later
+            fitted["_cophenetic"] = tree.cophenetic_correlation(
+                linkage, measure, draw.values, draw.points
+            )
+        fitted |= self._cut(linkage, leaves, fitted.get("_leaves"))
+        if (undone := fitted["n_clusters_"] - 1) and linkage[-undone, 2] == 0:
+            training.warn(
+                "The cut parts identical rows: there are fewer distinct rows than clusters."
+            )
+        return fitted, best
+
+    def _cut(self, linkage: Array, leaves: Anchors, leaf_of_row: Array | None) -> Fitted:
+        assert leaves.masses is not None
+        if self._clusters() > len(leaves.points):
+            raise DataError(
+                f"A tree of {len(leaves.points):,} rows cannot be cut into {self._clusters():,}."
+            )
+        groups = tree.cut(linkage, self._clusters(), self.height)
+        sizes, keys = np.bincount(groups, leaves.masses), np.full(groups.max() + 1, np.inf)
+        scale = leaves.measure.factor[: leaves.points.shape[1]]
+        np.minimum.at(keys, groups, row_keys(leaves.points.astype(float), scale))
+        order = order_by_size(sizes, keys[:, None])
+        numbers = np.argsort(order).astype(np.int32)[groups]
+        fitted = {"_model": replace(leaves, numbers=numbers), "cluster_sizes_": sizes[order]}
+        if leaf_of_row is not None:
+            fitted["labels_"] = np.append(numbers, np.int32(-1)).take(leaf_of_row)
+        return fitted | {"n_clusters_": len(sizes)}
+
+    def cut(self, n_clusters: int | None = None, height: float | None = None) -> Self:
+        """A new fitted model from the same tree, cut by count or by height. No data is read."""
+        leaves, other = self._fitted_model, copy.copy(self)
+        other.set_params(n_clusters=n_clusters, height=height)._check()
+        other.__dict__.update(other._cut(self.linkage_matrix_, leaves, vars(self).get("_leaves")))
+        other.cluster_sizes_ = other.cluster_sizes_.astype(self.cluster_sizes_.dtype)
+        other.agreement_ = 1.0 if self.exact_ else np.nan  # it was measured for another cut
+        return other
+
+    @property
+    def cophenetic_correlation_(self) -> float:
+        """How faithful the tree is to the sample's dissimilarities. It is computed when asked for."""
+        leaves = self._fitted_model
+        if leaves.measure.name == "precomputed":
+            return float(self._cophenetic)
+        return tree.cophenetic_correlation(
+            self.linkage_matrix_, leaves.measure, leaves.points, leaves.points
+        )
+
+    def _results(self) -> Step:
+        return self._step(self._fitted_model.labels, LABELS)
+
+    def summary(self) -> pd.DataFrame:
+        """Each cluster's size and share, with the sample's size and the agreement between draws."""
+        return self._size_table().assign(in_sample=np.bincount(self._model.numbers))
+
+
+@dataclass(repr=False, eq=False)
+class AgglomerativeClustering(Hierarchy):
+    """Hierarchical clustering from the bottom up, as R's `hclust`.
+
+    Parameters
+    ----------
+    n_clusters : int, optional
+    height : float, optional
+        Where to cut the tree. Give one or the other; with neither, there are 2 clusters.
+    linkage : str, optional
+        "ward" (R's ward.D2), "complete", "single", "average", "centroid", "median", "weighted"
+        or "ward.D". By default, "ward" for the Euclidean metric and "complete" for the others.
+    {sampling}
+    {shared}
+
+    Attributes
+    ----------
+    linkage_matrix_ : array of shape (sampled rows - 1, 4)
+        In SciPy's format. Its leaves are the rows of `sample_`.
+    coefficient_, cophenetic_correlation_ : float
+    cluster_sizes_ : array of shape (clusters,)
+    exact_ : bool
+        Whether no sampling was needed.
+    sample_ : DataFrame
+        The rows of the tree. `sample_indices_` has their positions in the input.
+    agreement_ : float
+        The mean adjusted Rand index between the draws.
+
+    Examples
+    --------
+    >>> import dunsup as du
+    >>> model = du.AgglomerativeClustering(2, linkage="single").fit([[0], [1], [2], [6], [20]])
+    >>> model.labels_, model.cut(height=1.5).labels_
+    (array([0, 0, 0, 0, 1], dtype=int32), array([0, 0, 0, 1, 2], dtype=int32))
+    """
+
+    _: KW_ONLY
+    linkage: str | None = None
+
+    _auto: ClassVar = (10_000, 3000, 3)
+
+    @property
+    def _cell_bytes(self) -> int:  # type: ignore[override]
+        return 0 if self._method() == "ward" and metric_name(self.metric) == "euclidean" else 4
+
+    def _method(self) -> str:
+        return self.linkage or ("ward" if metric_name(self.metric) == "euclidean" else "complete")
+
+    def _check(self) -> None:
+        super()._check()
+        check_choice("linkage", self._method(), build.LINKAGES)
+        name = metric_name(self.metric)
+        if self._method() in build.GEOMETRIC and name not in ("euclidean", "precomputed"):
+            raise ValueError(
+                f"linkage={self.linkage!r} needs Euclidean distances, and has no meaning with "
+                f"metric={name!r}. Use linkage='average' or linkage='complete'."
+            )
+
+    def _build(self, measure: Measure, draw: Draw) -> Array:
+        return build.agglomerative(measure, draw.values, draw.points, draw.weights, self._method())
+
+    def _remarks(self) -> list[str]:
+        described = (
+            f"{self._method().capitalize()} linkage, with coefficient {self.coefficient_:.3f}."
+        )
+        return [described, *super()._remarks()]
+
+
+@dataclass(repr=False, eq=False)
+class DivisiveClustering(Hierarchy):
+    """Hierarchical clustering from the top down, as R's `diana`.
+
+    It has the attributes of `AgglomerativeClustering`. A height is a cluster's diameter.
+
+    Parameters
+    ----------
+    n_clusters : int, optional
+    height : float, optional
+        Where to cut the tree. Give one or the other; with neither, there are 2 clusters.
+    {sampling}
+    {shared}
+
+    Examples
+    --------
+    >>> import dunsup as du
+    >>> du.DivisiveClustering(3).fit_predict([[0], [1], [2], [6], [20]])
+    array([0, 0, 0, 1, 2], dtype=int32)
+    """
+
+    _auto: ClassVar = (5000, 2000, 3)
+
+    def _build(self, measure: Measure, draw: Draw) -> Array:
+        return build.divisive(measure, draw.values, draw.points, draw.weights)
+
+    def _remarks(self) -> list[str]:
+        return [f"Divisive coefficient {self.coefficient_:.3f}.", *super()._remarks()]

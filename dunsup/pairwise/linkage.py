@@ -1,0 +1,74 @@
+"""Building trees, in SciPy's linkage format."""
+
+import fastcluster
+import numpy as np
+
+from dunsup.kernels import trees
+from dunsup.kernels.jit import Array
+from dunsup.kernels.ward import ward_merges
+from dunsup.pairwise.matrices import condensed_matrix, square_matrix
+from dunsup.pairwise.measure import Measure
+
+LINKAGES = ["ward", "complete", "single", "average", "centroid", "median", "weighted", "ward.D"]
+#: These treat dissimilarities as lengths in a Euclidean space.
+GEOMETRIC = ["ward", "ward.D", "centroid", "median"]
+_RULES = {
+    "average": trees.AVERAGE,
+    "centroid": trees.CENTROID,
+    "ward": trees.WARD,
+    "ward.D": trees.WARD,
+}
+
+
+def as_linkage(pairs: Array, heights: Array) -> Array:
+    """(n - 1, 4) from merges in order, each given by any one row of either side."""
+    n = len(pairs) + 1
+    parents, sizes, merges = list(range(2 * n - 1)), [1] * n, []
+    for new, pair in enumerate(pairs.tolist(), n):
+        for side, node in enumerate(pair):
+            while parents[node] != node:
+                parents[node], node = new, parents[node]
+            parents[node], pair[side] = new, node
+        sizes.append(sizes[pair[0]] + sizes[pair[1]])
+        merges.append((min(pair), max(pair), 0, sizes[-1]))
+    linkage = np.array(merges, float).reshape(-1, 4)
+    linkage[:, 2] = heights
+    return linkage
+
+
+def agglomerative(
+    measure: Measure, rows: Array, points: Array, weights: Array, method: str
+) -> Array:
+    """The tree of these rows, each of which counts `weights` times."""
+    if len(rows) < 2:
+        return np.empty((0, 4))
+    if method == "ward" and measure.name == "euclidean":
+        pairs, costs = ward_merges(rows.astype(float), weights, measure.factor)
+        return as_linkage(pairs, np.sqrt(2 * costs))
+    if method in _RULES and (weights != 1).any():  # fastcluster has no weights
+        return _weighted(square_matrix(measure, rows, points), weights, method)
+    condensed = condensed_matrix(measure, rows, points)
+    if method == "ward.D":  # R's old "ward" applies the update for squares to the plain values
+        np.sqrt(condensed, out=condensed)
+    linkage = fastcluster.linkage(condensed, method.removesuffix(".D"), preserve_input=False)
+    linkage[:, 2] **= 2 if method == "ward.D" else 1
+    return np.asarray(linkage)
+
+
+def _weighted(matrix: Array, weights: Array, method: str) -> Array:
+    is_squared = method in ("ward", "centroid")
+    if is_squared:
+        matrix *= matrix
+    for i in range(len(matrix) if _RULES[method] == trees.WARD else 0):
+        matrix[i] *= 2 / (1 / weights + 1 / weights[i])
+    pairs, heights = np.empty((len(matrix) - 1, 2), np.intp), np.empty(len(matrix) - 1)
+    trees.agglomerate(matrix, weights.copy(), _RULES[method], pairs, heights)
+    return as_linkage(pairs, np.sqrt(np.maximum(heights, 0)) if is_squared else heights)
+
+
+def divisive(measure: Measure, rows: Array, points: Array, weights: Array) -> Array:
+    """DIANA's tree. A height is the diameter of the cluster that is split there."""
+    pairs, heights = np.empty((len(rows) - 1, 2), np.intp), np.empty(len(rows) - 1)
+    trees.divide(square_matrix(measure, rows, points), weights.copy(), pairs, heights)
+    order = np.argsort(-heights, kind="stable")[::-1]
+    return as_linkage(pairs[order], heights[order])

@@ -1,0 +1,90 @@
+"""Whole dissimilarity matrices, filled on threads, and refused if they cannot fit."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from dunsup.engine.resources import require_memory
+from dunsup.engine.scheduling import in_threads
+from dunsup.kernels import pairwise
+from dunsup.kernels.jit import Array
+from dunsup.kernels.tiles import pooled
+from dunsup.pairwise.measure import Measure
+
+_SLAB = 256
+SMALLER_SAMPLE = "Use a smaller sample_size: the other rows are assigned to the sample's clusters."
+
+
+def in_slabs(
+    work: Callable[[slice], Any], rows: int, row_cost: int, slab: int = _SLAB
+) -> list[Any]:
+    """Do `work` for runs of rows, on threads if there is enough of it."""
+    slabs: Iterable[slice] = [
+        slice(first, min(first + slab, rows)) for first in range(0, rows, slab)
+    ]
+    return in_threads(work, slabs) if rows * row_cost > 1_000_000 else list(map(work, slabs))
+
+
+def check_fits(rows: int, columns: int, cell_bytes: float, alternative: str) -> None:
+    """Refuse a matrix before it is allocated."""
+    require_memory(
+        rows * columns * cell_bytes, f"A {rows:,} by {columns:,} dissimilarity matrix", alternative
+    )
+
+
+def full_matrix(
+    measure: Measure, rows: Array, points: Array, dtype: Any = np.float64, empty: float = np.nan
+) -> Array:
+    """(n, m) from rows to points."""
+    n, m = len(rows), len(points)
+    if measure.name == "precomputed":
+        return measure.between(rows, points).astype(dtype, copy=False)
+    ruler, (rows, points) = measure.for_kernels(rows, points, empty=empty)
+    matrix = pooled((n, m), dtype)
+
+    def fill(slab: slice) -> None:
+        starts = np.arange(slab.start, slab.stop) * m
+        pairwise.fill(ruler, rows[slab], points, matrix.reshape(-1), starts, np.zeros_like(starts))
+
+    in_slabs(fill, n if m else 0, m * rows.shape[1])
+    return matrix
+
+
+def square_matrix(measure: Measure, rows: Array, points: Array, dtype: Any = np.float64) -> Array:
+    """(n, n) for a fit: a pair with no column in common is as far apart as can be."""
+    check_fits(len(rows), len(rows), np.dtype(dtype).itemsize, SMALLER_SAMPLE)
+    matrix = full_matrix(measure, rows, points, dtype, empty=1.0)
+    np.fill_diagonal(matrix, 0)
+    return matrix
+
+
+def condensed_matrix(measure: Measure, rows: Array, points: Array) -> Array:
+    """The same above the diagonal, in the order of SciPy's `pdist`."""
+    n = len(rows)
+    check_fits(n, n, 4, SMALLER_SAMPLE)
+    if measure.name == "precomputed":
+        return np.concatenate([rows[i, points[i + 1 :, 0]] for i in range(n)], dtype=float)
+    ruler, (rows,) = measure.for_kernels(rows, empty=1.0)
+    condensed = pooled((n * (n - 1) // 2,))
+
+    def fill(slab: slice) -> None:
+        i = np.arange(slab.start, slab.stop)
+        pairwise.fill(ruler, rows[slab], rows, condensed, i * n - (i + 1) * (i + 2) // 2, i + 1)
+
+    in_slabs(fill, n, n * rows.shape[1])
+    return condensed
+
+
+def incomparable_pairs(measure: Measure, rows: Array) -> int:
+    """How many pairs of these rows have no column in common."""
+    if measure.weights is None or measure.asymmetric is None:
+        return 0
+    present = ~np.isnan(rows) & (measure.weights > 0)
+    counting = present & ((rows != 0) | ~measure.asymmetric)
+    if counting.all(axis=0).any():
+        return 0
+    patterns, counts = np.unique(np.hstack([present, counting]), axis=0, return_counts=True)
+    has, tells = np.hsplit(patterns.astype(np.float32), 2)
+    apart = tells @ has.T + has @ tells.T == 0
+    return int(counts @ apart @ counts - counts @ np.diag(apart)) // 2

@@ -1,0 +1,119 @@
+"""A fitted metric, as it acts on cleaned rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dunsup.engine.points import row_keys
+from dunsup.kernels import pairwise
+from dunsup.kernels.columns import all_finite
+from dunsup.kernels.jit import Array
+from dunsup.kernels.nearest import nearest_squares
+from dunsup.kernels.pairwise import Formula, Ruler
+
+FORMULAS = {
+    "euclidean": Formula.EUCLIDEAN,
+    "manhattan": Formula.MANHATTAN,
+    "chebyshev": Formula.CHEBYSHEV,
+    "cosine": Formula.HALF_SQUARES,
+    "correlation": Formula.HALF_SQUARES,
+    "binary": Formula.GOWER,
+    "hamming": Formula.HAMMING,
+    "gower": Formula.GOWER,
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Dissimilarities from cleaned rows to points.
+
+    A point is a cleaned row too. With "precomputed", a row holds its dissimilarities to the
+    rows of the fit, and a point is just the position of one of those.
+    """
+
+    name: str
+    shift: Array  # (d,)
+    factor: Array  # (d,)
+    weights: Array | None = None  # (d,) for Gower
+    asymmetric: Array | None = None  # (d,) for Gower
+
+    def fits(self, d: int, points: Array) -> bool:
+        """Whether the arrays agree with each other, and with `d` features."""
+        arrays = (self.shift, self.factor, self.weights, self.asymmetric)
+        width = 1 if self.name == "precomputed" else d
+        return points.shape[1:] == (width,) and all(a is None or a.shape == (d,) for a in arrays)
+
+    def points(self, values: Array, positions: Array) -> Array:
+        """These rows as points."""
+        return positions[:, None] if self.name == "precomputed" else values
+
+    def for_kernels(self, *arrays: Array, empty: float = np.nan) -> tuple[Ruler, list[Array]]:
+        """The kernels' ruler, and rows in the form that it applies to."""
+        formula = FORMULAS[self.name]
+        if self.name not in ("cosine", "correlation", "binary"):
+            return Ruler(
+                formula, self.shift, self.factor, self.weights, self.asymmetric, empty
+            ), list(arrays)
+        placed = [(rows - self.shift) * self.factor for rows in arrays]
+        if self.name == "binary":
+            d = len(self.shift)
+            ruler = Ruler(formula, np.zeros(d), np.ones(d), None, np.ones(d, bool), 0.0)
+            return ruler, [(rows != 0).astype(float) for rows in placed]
+        d = len(self.shift) + 1
+        return Ruler(formula, np.zeros(d), np.ones(d)), [self._directions(rows) for rows in placed]
+
+    def _directions(self, rows: Array) -> Array:
+        """Unit rows. One with no direction gets an axis of its own, at distance 1 from the rest."""
+        if self.name == "correlation":
+            rows = rows - rows[:, :1]
+            rows -= rows.mean(axis=1, keepdims=True)
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+        return np.hstack([rows / np.where(lengths > 0, lengths, 1.0), lengths == 0])
+
+    def between(self, rows: Array, points: Array, empty: float = np.nan) -> Array:
+        """(n, m) dissimilarities, with `empty` for a pair that has no column in common."""
+        if self.name == "precomputed":
+            return rows.take(points[:, 0], axis=1)
+        ruler, (rows, points) = self.for_kernels(rows, points, empty=empty)
+        return pairwise.to_points(ruler, rows, points)
+
+    def closest(self, rows: Array, points: Array) -> tuple[Array, Array]:
+        """(n,) each row's nearest point and (n,) how far it is, or -1 and NaN if none compares."""
+        if self.name == "precomputed":
+            matrix = self.between(rows, points)
+            return matrix.argmin(axis=1), matrix.min(axis=1)
+        if self.name == "euclidean":
+            labels, squares = nearest_squares(rows, points.astype(float, copy=False), self.factor)
+            return labels, np.sqrt(squares)
+        ruler, (placed, targets) = self.for_kernels(rows, points)
+        if ruler.formula == Formula.HALF_SQUARES:
+            labels, squares = nearest_squares(placed, targets, ruler.factor)
+            return labels, squares / 2
+        labels, gaps = pairwise.closest(ruler, placed, targets)
+        if self.name == "gower":
+            self._find_twins(rows, points, labels, gaps)
+        return labels, gaps
+
+    def _find_twins(self, rows: Array, points: Array, labels: Array, gaps: Array) -> None:
+        """With gaps, a row can be at 0 from other points, or NaN from its own. Its own must win."""
+        unsure = np.flatnonzero(~(gaps > 0))
+        if not len(unsure) or (all_finite(rows) and all_finite(points) and labels.min() >= 0):
+            return
+        keys, wanted = (row_keys(a.astype(float), self.factor) for a in (points, rows[unsure]))
+        order = np.argsort(keys, kind="stable")
+        twins = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+        same = (points[twins] == rows[unsure]) | (np.isnan(points[twins]) & np.isnan(rows[unsure]))
+        same = same.all(axis=1)
+        labels[unsure[same]], gaps[unsure[same]] = twins[same], 0.0
+
+    def sums(self, rows: Array, points: Array, labels: Array, weights: Array, k: int) -> Array:
+        """(k, n) weighted sums of dissimilarities to the points, whose labels and weights are (m, q).
+
+        A pair with no column in common counts as 1, as it does in a fit.
+        """
+        if self.name == "precomputed":
+            shares = np.zeros((len(points), k))
+            np.put_along_axis(shares, labels, weights, axis=1)
+            return np.asarray((self.between(rows, points) @ shares).T)
+        ruler, (rows, points) = self.for_kernels(rows, points, empty=1.0)
+        return pairwise.sums_by_label(ruler, rows, points, labels, weights, k)

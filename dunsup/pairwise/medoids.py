@@ -1,0 +1,139 @@
+"""The KMedoids estimator."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from dunsup.base import LABELS, Fitted, NotConvergedWarning, Transformer, order_by_size
+from dunsup.engine.merging import Together
+from dunsup.errors import check_count
+from dunsup.pairwise import pam
+from dunsup.pairwise.anchors import Anchors, Tally
+from dunsup.pairwise.driver import Draw, Drawn, SampledClusterer
+from dunsup.pairwise.measure import Measure
+from dunsup.prepare.training import Training
+from dunsup.scoring.chain import Output, Step
+
+
+@dataclass(frozen=True)
+class _Medoids(Anchors):
+    """The medoids of one draw, with their places in the input."""
+
+    places: Any = None
+
+
+@dataclass(repr=False, eq=False)
+class KMedoids(SampledClusterer, Transformer):
+    """Partitioning around medoids: FasterPAM on all rows, or CLARA above `sample_size`.
+
+    Parameters
+    ----------
+    n_clusters : int
+    {sampling}
+    {shared}
+
+    Attributes
+    ----------
+    medoids_ : DataFrame of shape (clusters, columns)
+        Real rows, as the input has them.
+    medoid_indices_ : array of shape (clusters,)
+        Their positions in the whole input.
+    inertia_ : float
+        The sum, over all rows, of the dissimilarity to the nearest medoid.
+    cluster_sizes_, mean_distances_ : arrays of shape (clusters,)
+    exact_, sample_, agreement_
+        Whether no sampling was needed, the best draw, and the draws' adjusted Rand index.
+
+    Examples
+    --------
+    >>> import dunsup as du, pandas as pd
+    >>> pets = pd.DataFrame({"kind": ["cat", "cat", "cat", "dog"], "kg": [3, 4, 6, 30]})
+    >>> du.KMedoids(2, metric="gower").fit(pets).medoids_
+      kind  kg
+    1  cat   4
+    3  dog  30
+    """
+
+    n_clusters: int = 8
+
+    _auto: ClassVar = (10_000, 2000, 5)
+    _cell_bytes: ClassVar = 4
+
+    def _check(self) -> None:
+        check_count("n_clusters", self.n_clusters)
+        super()._check()
+
+    def _solve(self, measure: Measure, draw: Draw, seed: int) -> _Medoids:
+        draw = draw.distinct(measure)
+        found = pam.solve(measure, draw.values, draw.points, draw.weights, self.n_clusters, seed)
+        spare = np.repeat(found[0], self.n_clusters - len(found))
+        return _medoids(measure, draw.take(np.append(np.sort(found), spare)))
+
+    def _assign(
+        self, training: Training, drawn: Drawn, models: list[Any], best: int
+    ) -> tuple[Fitted, int]:
+        measure, pool, nearest = drawn.measure, drawn.pool, training.label_buffer()
+        chosen, tally = models[0], None
+        if not drawn.exact:
+            tallies = training.rows.fold(
+                Together([Tally(measure, m.points) for m in models]), "Scoring draws"
+            )
+            best = int(np.argmin([_cost(each) for each in tallies]))
+            chosen, tally = models[best], tallies[best]
+            was = [np.flatnonzero((pool.places == place).all(axis=1))[0] for place in chosen.places]
+            rows = pam.recentred(measure, pool.values, pool.points, pool.weights, np.array(was))
+            models = [_medoids(measure, pool.take(rows))]
+        last = training.rows.fold(Tally(measure, models[0].points, nearest), "Assigning")
+        if tally is None or _cost(last) <= _cost(tally):
+            chosen, tally = models[0], last
+        sizes, costs = tally[:, :-1]
+        if not sizes.all():
+            training.warn(
+                f"The data has only {np.count_nonzero(sizes)} distinct row(s), fewer than the "
+                f"{len(sizes)} clusters asked for. The other clusters are empty.",
+                NotConvergedWarning,
+            )
+        order = order_by_size(sizes)
+        numbers, places = np.argsort(order).astype(np.int32), chosen.places[order]
+        fitted = {
+            "_model": Anchors(measure, chosen.points, numbers),
+            "places": places,
+            "medoid_indices_": training.rows.starts[places[:, 0]] + places[:, 1],
+            "cluster_sizes_": sizes[order],
+            "mean_distances_": (costs / np.maximum(sizes, 1e-300))[order],
+            "inertia_": float(costs.sum()),
+        }
+        if nearest is not None and tally is last:
+            fitted["labels_"] = nearest.renumbered(numbers)
+        return fitted, best
+
+    def _transformation(self) -> Step:
+        model = self._fitted_model
+        return self._step(
+            model.distances, Output([f"distance_{j}" for j in range(len(model.points))])
+        )
+
+    def _results(self) -> Step:
+        return self._step(
+            self._fitted_model.matches, LABELS, Output("cluster_distance", np.float64)
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """Each cluster's size, mean dissimilarity and medoid, with the sample's size and agreement."""
+        table = self._size_table().assign(mean_distance=self.mean_distances_)
+        return pd.concat([table, self.medoids_.set_axis(table.index)], axis=1)
+
+    def _remarks(self) -> list[str]:
+        mean = self.inertia_ / self.cluster_sizes_.sum()
+        return [f"The mean dissimilarity to the medoid is {mean:.4g}.", *super()._remarks()]
+
+
+def _medoids(measure: Measure, rows: Draw) -> _Medoids:
+    return _Medoids(measure, rows.points, np.arange(len(rows.points)), None, rows.places)
+
+
+def _cost(tally: Any) -> float:
+    """A row that compares with no medoid is as far away as can be."""
+    return float(tally[1, :-1].sum() + tally[0, -1])
