@@ -15,7 +15,7 @@ FLIGHTS := $(OUT)/flights --columns dep_delay,arr_delay,air_time,distance --scal
 demo: .venv/.demo
 	$(BIN)/python examples/flights_lake.py $(OUT)/flights
 	$(BIN)/dunsup pca $(FLIGHTS) --out $(OUT)/pca
-	$(BIN)/dunsup kmeans $(FLIGHTS) -k 6 --out $(OUT)/kmeans
+	$(BIN)/dunsup kmeans $(FLIGHTS) -k 2:8 --out $(OUT)/kmeans
 
 test: .venv/.dev
 	$(BIN)/python -m pytest

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from dunsup import plot as plot
     from dunsup.apply import augment as augment
     from dunsup.apply import write as write
     from dunsup.data.dataset import Dataset as Dataset
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from dunsup.errors import DataError as DataError
     from dunsup.errors import DunsupWarning as DunsupWarning
     from dunsup.errors import ModelFileError as ModelFileError
+    from dunsup.evaluate.choice import choose_k as choose_k
+    from dunsup.evaluate.profiles import profile as profile
+    from dunsup.evaluate.silhouettes import silhouette as silhouette
     from dunsup.kmeans.estimator import KMeans as KMeans
     from dunsup.mixture.estimator import GaussianMixture as GaussianMixture
     from dunsup.pairwise.distances import distances as distances
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
     from dunsup.pairwise.hierarchies import DivisiveClustering as DivisiveClustering
     from dunsup.pairwise.medoids import KMedoids as KMedoids
     from dunsup.pca.estimator import PCA as PCA
+    from dunsup.reporting.page import report as report
     from dunsup.saving.archive import load as load
     from dunsup.saving.archive import save as save
 
@@ -46,15 +51,21 @@ _HOMES = {
     "ModelFileError": "errors",
     "PCA": "pca.estimator",
     "augment": "apply",
+    "choose_k": "evaluate.choice",
+    "profile": "evaluate.profiles",
+    "report": "reporting.page",
+    "silhouette": "evaluate.silhouettes",
     "configure": "engine.resources",
     "load": "saving.archive",
     "save": "saving.archive",
     "write": "apply",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "plot"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("dunsup.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'dunsup' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"dunsup.{_HOMES[name]}"), name)

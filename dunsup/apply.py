@@ -69,6 +69,16 @@ def augment(
     return attached_frame(Attachment(steps_of(model), source, keep, prefix, vector), source)
 
 
+def through(steps: Sequence[Any], data: Any, sample_weight: Any) -> Any:
+    """Fit the steps in turn, and give what a next one would be fitted on, with any weight column."""
+    for step in steps:
+        step.fit(data, sample_weight=sample_weight)
+        source = as_source(data)
+        keep = [sample_weight] if isinstance(sample_weight, str) else []
+        data = attached_frame(Attachment([step._transformation()], source, keep, "", None), source)
+    return data
+
+
 def write(
     model: Any,
     data: Any,

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_SHARES = ("share", "variance_explained", "smallest_share")
+
 
 def figure(value: Any) -> str:
     """A value as a table shows it: about four significant digits, with thousands marked."""
@@ -14,6 +16,8 @@ def figure(value: Any) -> str:
         return f"{value:,}"
     if value is None or value is pd.NA or value is pd.NaT:
         return ""
+    if isinstance(value, pd.Timestamp):
+        return value.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
     if not isinstance(value, float | np.floating):
         return str(value)
     if np.isnan(value):
@@ -21,12 +25,15 @@ def figure(value: Any) -> str:
     return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
 
 
+def percentage(share: float) -> str:
+    """A share. One that is small but not zero never reads as 0."""
+    return "" if np.isnan(share) else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
     """Every cell as text. Shares become percentages."""
     cells = {
-        j: [f"{value:.1%}" for value in column]
-        if name == "share" and j < 3
-        else list(map(figure, column))
+        j: list(map(percentage if name in _SHARES and j < 3 else figure, column))
         for j, (name, column) in enumerate(table.items())
     }
     return pd.DataFrame(cells, table.index).set_axis(table.columns, axis=1)
@@ -61,4 +68,8 @@ def tables(estimator: Any) -> dict[str, pd.DataFrame]:
             estimator.selection_.query("failure == ''").head(5).drop(columns=["rows", "failure"])
         )
         found["Best candidates"] = leaders.set_index("covariance_type")
+    if hasattr(estimator, "choice_"):
+        found[f"Choice of k, by {estimator.choice_method_}"] = estimator.choice_.dropna(
+            axis=1, how="all"
+        )
     return found

@@ -11,6 +11,7 @@ from examples.flights_lake import read_flights
 from tests.helpers import write_lake
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["MPLBACKEND"] = "Agg"
 settings.register_profile(
     "quick",
     max_examples=30,

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn.metrics import adjusted_rand_score
 
 import dunsup as du
-from dunsup.pairwise.driver import adjusted_rand
+from dunsup.pairwise.draws import adjusted_rand
 from dunsup.pairwise.linkage import LINKAGES
 from tests.helpers import (
     any_units,

@@ -158,6 +158,10 @@ class Output:
             "Output", "Replace only the partitions that this run writes.", "--overwrite-partitions"
         ),
     ] = False
+    report: Annotated[
+        bool,
+        flag("Output", "Write report.html, which takes one more pass.", "--report/--no-report"),
+    ] = True
     json: Annotated[bool, flag("Output", "Print JSON instead of tables.", "--json")] = False
 
 

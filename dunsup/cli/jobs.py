@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import pandas as pd
 from sklearn.pipeline import make_pipeline
 
 import dunsup
+from dunsup.apply import through
 from dunsup.base import estimators_of
 from dunsup.cli import parsing, printing
 from dunsup.cli.flags import Input, Machine, Output, Preparation
@@ -16,7 +18,7 @@ from dunsup.data.select import match_columns
 from dunsup.data.source import Source
 from dunsup.data.storage import locate, shown
 
-MODEL, ROWS = "model.dunsup", "rows"
+MODEL, ROWS, REPORT = "model.dunsup", "rows", "report.html"
 
 
 @contextmanager
@@ -67,6 +69,13 @@ def _write_rows(model: Any, source: Source, output: Output) -> dict[str, Any]:
     return written._asdict()
 
 
+def _write_report(model: Any, source: Source, output: Output, weight: str | None) -> None:
+    if output.report:
+        dunsup.report(model, source, _place(output, REPORT), sample_weight=weight)
+        if not output.json:
+            print(f"The report is {shown(_place(output, REPORT))}.")
+
+
 def fit(
     name: str,
     own: dict[str, Any],
@@ -75,22 +84,32 @@ def fit(
     output: Output,
     machine: Machine,
     pca: str | None = None,
+    choose: str | None = None,
 ) -> None:
     """Fit the estimator called `name`, after a PCA if one is asked for."""
     shared = parsing.shared_parameters(preparation, parsing.names(output.keep))
     own = {key: value for key, value in own.items() if value is not None}
-    weight = preparation.sample_weight
-    with _opened(given, output, machine, [MODEL]) as source:
-        if pca is None:
-            model = getattr(dunsup, name)(**own, **shared).fit(source, sample_weight=weight)
+    weight, size = (
+        preparation.sample_weight,
+        "n_components" if name == "GaussianMixture" else "n_clusters",
+    )
+    # A mixture searches its own range by its own criterion, unless another method is asked for.
+    is_range = isinstance(own.get(size), list)
+    if choose and not is_range:
+        raise ValueError("--choose needs a range of k to choose from, such as -k 2:10.")
+    sizes = own.pop(size) if choose or (is_range and size == "n_clusters") else None
+    with _opened(given, output, machine, [MODEL, REPORT]) as source:
+        steps = [getattr(dunsup, name)(**own, **shared)]
+        if pca is not None:
+            first = dunsup.PCA(parsing.number_or_word(pca, "--pca"), **shared)
+            steps = [first, getattr(dunsup, name)(**own, random_state=preparation.seed)]
+        model = steps[0] if pca is None else make_pipeline(*steps)
+        if sizes is None:
+            steps[-1].fit(through(steps[:-1], source, weight), sample_weight=weight)
         else:
-            first = dunsup.PCA(parsing.number_or_word(pca, "--pca"), **shared).fit(
-                source, sample_weight=weight
-            )
-            last = getattr(dunsup, name)(**own, random_state=preparation.seed)
-            model = make_pipeline(
-                first, last.fit(reduced(first, source, weight), sample_weight=weight)
-            )
+            model = dunsup.choose_k(
+                model, source, sizes, choose or "silhouette", sample_weight=weight
+            ).best_estimator
         estimators = estimators_of(model)
         result = printing.fit_as_data(estimators[-1]) if output.json else {}
         for estimator in () if output.json else estimators:
@@ -100,13 +119,9 @@ def fit(
             dunsup.save(model, _place(output, MODEL))
             if not output.json:
                 print(f"Saved the model as {shown(_place(output, MODEL))}.")
+            _write_report(model, source, output, weight)
     if output.json:
         printing.print_json(result)
-
-
-def reduced(pca: Any, source: Source, weight: str | None) -> Any:
-    """The scores that the next step is fitted on, beside their weights."""
-    return dunsup.augment(pca, source, keep=[] if weight is None else [weight])
 
 
 def apply(path: str, given: Input, output: Output, machine: Machine) -> None:
@@ -114,13 +129,12 @@ def apply(path: str, given: Input, output: Output, machine: Machine) -> None:
     if output.out is None:
         raise ValueError("apply needs --out, the folder to write the rows to.")
     model = dunsup.load(path)
-    with _opened(given, output, machine, []) as source:
+    with _opened(given, output, machine, [REPORT]) as source:
         written = _write_rows(model, source, output)
+        _write_report(model, source, output, None)
     if output.json:
         printing.print_json({"written": written})
     elif written["clusters"]:
-        import pandas as pd
-
         sizes = pd.Series(written["clusters"]).rename_axis("cluster")
         printing.print_table(
             "Clusters", pd.DataFrame({"size": sizes, "share": sizes / sizes.sum()})

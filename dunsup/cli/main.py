@@ -20,7 +20,22 @@ app = typer.Typer(
 )
 
 Clusters = Annotated[
-    str | None, flag("Model", "The number of clusters.", "-k", "--n-clusters", metavar="K")
+    str | None,
+    flag(
+        "Model",
+        "The number of clusters, or a range to choose from.",
+        "-k",
+        "--n-clusters",
+        metavar="K|A:B",
+    ),
+]
+Choose = Annotated[
+    str | None,
+    flag(
+        "Model",
+        "How to choose from a range of k: silhouette, elbow, gap or stability.",
+        metavar="METHOD",
+    ),
 ]
 Height = Annotated[
     float | None, flag("Model", "Cut the tree at this height, and not by count.", metavar="X")
@@ -64,7 +79,7 @@ def _about(
 ) -> None:
     """PCA and clustering for data that outgrows memory or one machine.
 
-    A fit prints its summary. With --out DIR it also writes DIR/model.dunsup and DIR/rows/.
+    A fit prints its summary. With --out DIR it writes DIR/model.dunsup, DIR/rows/ and DIR/report.html.
     """
 
 
@@ -111,6 +126,7 @@ def kmeans(
     *,
     given: Input,
     k: Clusters = "8",
+    choose: Choose = None,
     pca: Reduce = None,
     init: Annotated[
         str, flag("Model", "k-means||, k-means++ or random.", metavar="KIND")
@@ -131,7 +147,7 @@ def kmeans(
     """
     own = {"n_clusters": k and counts(k), "n_init": number_or_word(n_init, "--n-init")}
     own |= {"init": init, "algorithm": algorithm, "max_iter": max_iter, "tol": tol}
-    _jobs().fit("KMeans", own, given, preparation, output, machine, pca)
+    _jobs().fit("KMeans", own, given, preparation, output, machine, pca, choose)
 
 
 @app.command()
@@ -150,6 +166,7 @@ def mixture(
             metavar="K|A:B",
         ),
     ] = "1:9",
+    choose: Choose = None,
     pca: Reduce = None,
     covariance_type: Annotated[
         list[str] | None,
@@ -193,7 +210,7 @@ def mixture(
         "max_iter": max_iter,
         "tol": tol,
     }
-    _jobs().fit("GaussianMixture", own, given, preparation, output, machine, pca)
+    _jobs().fit("GaussianMixture", own, given, preparation, output, machine, pca, choose)
 
 
 @app.command()
@@ -212,6 +229,7 @@ def hierarchical(
             metavar="NAME",
         ),
     ] = None,
+    choose: Choose = None,
     pca: Reduce = None,
     sampling: Sampling,
     preparation: Preparation,
@@ -227,7 +245,7 @@ def hierarchical(
         "height": height,
         "linkage": linkage,
     } | sampling_parameters(sampling)
-    _jobs().fit("AgglomerativeClustering", own, given, preparation, output, machine, pca)
+    _jobs().fit("AgglomerativeClustering", own, given, preparation, output, machine, pca, choose)
 
 
 @app.command()
@@ -237,6 +255,7 @@ def divisive(
     given: Input,
     k: Clusters = None,
     height: Height = None,
+    choose: Choose = None,
     pca: Reduce = None,
     sampling: Sampling,
     preparation: Preparation,
@@ -248,7 +267,7 @@ def divisive(
     Example: dunsup divisive lake/ -k 3 --scale --out tree
     """
     own = {"n_clusters": k and counts(k), "height": height} | sampling_parameters(sampling)
-    _jobs().fit("DivisiveClustering", own, given, preparation, output, machine, pca)
+    _jobs().fit("DivisiveClustering", own, given, preparation, output, machine, pca, choose)
 
 
 @app.command()
@@ -257,6 +276,7 @@ def medoids(
     *,
     given: Input,
     k: Clusters = "8",
+    choose: Choose = None,
     pca: Reduce = None,
     sampling: Sampling,
     preparation: Preparation,
@@ -268,7 +288,7 @@ def medoids(
     Example: dunsup medoids lake/ -k 6 --metric gower --keep id --out segments
     """
     own = {"n_clusters": k and counts(k)} | sampling_parameters(sampling)
-    _jobs().fit("KMedoids", own, given, preparation, output, machine, pca)
+    _jobs().fit("KMedoids", own, given, preparation, output, machine, pca, choose)
 
 
 @app.command()
@@ -280,6 +300,7 @@ def fuzzy(
     fuzziness: Annotated[float, flag("Model", "Above 1. Lower is crisper.", metavar="X")] = 2.0,
     max_iter: Iterations = None,
     tol: Tolerance = None,
+    choose: Choose = None,
     pca: Reduce = None,
     sampling: Sampling,
     preparation: Preparation,
@@ -296,7 +317,7 @@ def fuzzy(
         "max_iter": max_iter,
         "tol": tol,
     } | sampling_parameters(sampling)
-    _jobs().fit("FuzzyClustering", own, given, preparation, output, machine, pca)
+    _jobs().fit("FuzzyClustering", own, given, preparation, output, machine, pca, choose)
 
 
 @app.command()
@@ -308,7 +329,7 @@ def apply(
     output: Output,
     machine: Machine,
 ) -> None:
-    """Score new data with a saved model, into DIR/rows/.
+    """Score new data with a saved model, into DIR/rows/ and DIR/report.html.
 
     Example: dunsup apply segments/model.dunsup lake/ --where month=7 --out july
     """

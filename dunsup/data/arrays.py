@@ -54,6 +54,7 @@ class DaskArraySource(ArraySource):
     """A Dask array. Its row chunks are the blocks."""
 
     lazy = True
+    description = "a Dask array"
 
     def __init__(self, array: Any) -> None:
         if array.ndim != 2:

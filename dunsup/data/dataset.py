@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dunsup.errors import listed
+
 Location = str | os.PathLike[str]
 
 
@@ -42,6 +44,15 @@ class Dataset:
         return [
             os.fspath(s) for s in ([source] if isinstance(source, str | os.PathLike) else source)
         ]
+
+    @property
+    def description(self) -> str:
+        """The paths and filters, without any credentials."""
+        from dunsup.data.storage import shown
+
+        return listed(map(shown, self.urls), 3) + (
+            f", where {self.filters}" if self.filters else ""
+        )
 
     def options_for(self, url: str) -> dict[str, Any] | None:
         """The storage options, if `url` is on the same kind of store as this table."""

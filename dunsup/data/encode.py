@@ -113,6 +113,8 @@ class Encoder:
         )
 
     def __call__(self, chunk: Chunk) -> Array:
+        if not self.width:
+            return np.empty((len(chunk), 0))
         if isinstance(chunk, np.ndarray) and self._is_plain:
             return row_major(chunk.astype(self.dtype, copy=False))
         columns = as_table(chunk, self.columns).columns
@@ -132,7 +134,7 @@ class Encoder:
                 found.append(
                     _numbers(values, leaf) if levels is None else codes(values, levels, leaf.name)
                 )
-        return side_by_side(found, self.dtype) if found else np.empty((len(chunk), 0))
+        return side_by_side(found, self.dtype)
 
     def unseen_value(self, chunk: Chunk, name: str, row: int) -> object:
         """The value behind an `UNSEEN` code."""

@@ -152,6 +152,7 @@ class DaskFrameSource(FrameSource):
     """A Dask frame. Its partitions are the blocks."""
 
     lazy = True
+    description = "a Dask DataFrame"
 
     def __init__(self, frame: Any) -> None:
         from dask.dataframe.utils import make_meta

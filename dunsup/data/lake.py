@@ -51,7 +51,7 @@ class LakeSource(Source):
         if len(self._filter) == 1:
             rest = tuple(c for c in self._filter[0] if c.column in self._types)
             self._filter = (rest,) if rest else ()
-        self._described = repr(dataset)
+        self.description = dataset.description
         self._filtered = bool(dataset.filters)
         if dataset.columns is not None:
             self.roles = {name: self.roles[name] for name in match_columns(self, dataset.columns)}
@@ -155,7 +155,7 @@ class LakeSource(Source):
         return ""
 
     def why_empty(self) -> str:
-        return f" No row passes the filters of {self._described}." if self._filtered else ""
+        return f" No row passes the filters of {self.description}." if self._filtered else ""
 
     def locations(self) -> Sequence[str]:
         paths = [*self._listing.folders, *(file.path for file in self._listing.files)]

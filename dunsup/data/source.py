@@ -46,6 +46,8 @@ class Source(ABC):
     lazy: bool
     #: False for arrays, whose columns are called x0, x1, ...
     named = True
+    #: What a report calls it. It never holds a credential.
+    description = "data in memory"
     roles: dict[str, Role]
 
     @abstractmethod
@@ -95,3 +97,13 @@ def as_table(chunk: Chunk, columns: Sequence[str]) -> pa.Table:
     if isinstance(chunk, np.ndarray):
         return pa.table([np.ascontiguousarray(column) for column in chunk.T], names=list(columns))
     return chunk
+
+
+def columns_of(chunk: Chunk, columns: Sequence[str], wanted: Sequence[str]) -> Chunk:
+    """Some columns of a chunk that has `columns`."""
+    if tuple(wanted) == tuple(columns):
+        return chunk
+    if not isinstance(chunk, np.ndarray):
+        return chunk.select(wanted)
+    number = {name: j for j, name in enumerate(columns)}
+    return chunk.take(np.array([number[name] for name in wanted], np.intp), axis=1)

@@ -2,6 +2,8 @@
 
 import os
 import re
+import uuid
+from contextlib import suppress
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -39,3 +41,23 @@ def version_of(info: dict[str, Any]) -> tuple[int, str]:
     """A file's size, and a mark that changes when the file does."""
     mark = next((info[key] for key in ("ETag", "etag", "generation", "mtime") if key in info), "")
     return info["size"], str(mark)
+
+
+def write_whole(
+    url: str | os.PathLike[str], content: bytes, options: dict[str, Any] | None
+) -> None:
+    """Write one file. If that fails, a file that was already there stays as it was."""
+    filesystem, target = locate(url, options)
+    if not is_local(filesystem):  # an object appears whole or not at all
+        filesystem.pipe_file(target, content)
+        return
+    if os.path.isdir(target):
+        raise IsADirectoryError(f"{target} is a folder. Name a file in it.")
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    draft = f"{target}.{uuid.uuid4().hex[:8]}.tmp"
+    try:
+        filesystem.pipe_file(draft, content)
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)

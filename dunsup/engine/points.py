@@ -27,6 +27,9 @@ class Points:
     values: Array  # (m, d)
     weights: Array  # (m,)
     cost: int = 0
+    alone: bool = (
+        False  # the caller is on one of the pool's threads, so may not wait for the others
+    )
 
     @classmethod
     def of(cls, sample: Sample) -> "Points":
@@ -38,13 +41,13 @@ class Points:
 
     def threaded(self, cost: int) -> "Points":
         """The same rows, for work that is not already running on the pool's threads."""
-        return replace(self, cost=cost)
+        return self if self.alone else replace(self, cost=cost)
 
     def each(
         self, cost: int, work: Callable[["Points", Item], Result], items: Sequence[Item]
     ) -> list[Result]:
         """Do `work` for each item. Threads share the items, or the rows if there is only one."""
-        if len(items) > 1 and len(self) * cost > _TASK // 5:
+        if len(items) > 1 and not self.alone and len(self) * cost > _TASK // 5:
             return in_threads(lambda item: work(self, item), items)
         return [work(self.threaded(cost), item) for item in items]
 

@@ -92,7 +92,9 @@ class KMeans(Clusterer, Transformer):
         check_count("max_iter", self.max_iter)
         check_amount("tol", self.tol)
 
-    def _fit(self, training: Training) -> Fitted:
+    def _fit(
+        self, training: Training, drawn: tuple[Sample, Solution | None] | None = None
+    ) -> Fitted:
         is_given = not isinstance(self.init, str)
         plain = self.algorithm == "lloyd"
         training.survey(pilot=0 if is_given and plain else pilot_size(self.n_clusters))
@@ -101,7 +103,7 @@ class KMeans(Clusterer, Transformer):
         if is_given and plain:
             starts = [self._given_centers(training)]
         else:
-            starts = self._starts(training, search, *self._sample(training, search))
+            starts = self._starts(training, search, *(drawn or self._sample(training, search)))
         labels = training.label_buffer() if len(starts) == 1 else None
         fold = partial(training.rows.fold, label="Lloyd's algorithm")
         found = descend(fold, starts, search.factor, self._rule(training, search), labels)

@@ -1,8 +1,6 @@
 """Sample, solve, assign: the fit that the tree, medoid and fuzzy estimators share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,10 +9,9 @@ from scipy.spatial.distance import squareform
 from dunsup.base import Clusterer, Fitted, check_enough_rows
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
-from dunsup.engine.points import distinct_rows
 from dunsup.errors import DataError, check_count
-from dunsup.kernels.jit import Array
-from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, in_slabs, incomparable_pairs
+from dunsup.pairwise.draws import Draw, agreements, draws_from
+from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, incomparable_pairs
 from dunsup.pairwise.measure import Measure
 from dunsup.pairwise.metrics import (
     check_metric,
@@ -37,24 +34,6 @@ sample_size : int or "auto"
     Up to this many rows the answer is exact. Above it, samples of this size are solved.
 n_draws : int or "auto"
     How many samples."""
-
-
-class Draw(NamedTuple):
-    """Rows to solve on, in input order."""
-
-    values: Array  # (m, d)
-    points: Array  # the same, as the measure's points
-    weights: Array  # (m,)
-    places: Array  # (m, 2)
-
-    def take(self, rows: Array) -> "Draw":
-        """Some of the rows."""
-        return Draw(*(array.take(rows, axis=0) for array in self))
-
-    def distinct(self, measure: Measure) -> "Draw":
-        """Each row once, with its copies' weight, in an order that depends on the values alone."""
-        firsts, groups = distinct_rows(self.values, measure.factor)
-        return self.take(firsts)._replace(weights=np.bincount(groups, self.weights))
 
 
 class Drawn(NamedTuple):
@@ -160,11 +139,10 @@ class SampledClusterer(Clusterer):
         exact = size == training.moments.rows
         sample = training.sample(pool_size(size, draws))
         measure = measure_for(self.metric, training)
-        points = measure.points(sample.values, sample.positions(training.rows.starts))
-        pool = Draw(sample.values, points, sample.weights, sample.places)
+        pool = Draw.of(sample, measure, training.rows.starts)
         if measure.name == "precomputed":
             _check_matrix(training, measure, pool)
-        found = [pool] if exact else _draws(pool, size, draws, training.seed)
+        found = [pool] if exact else draws_from(pool, size, draws, training.seed)
         if apart := incomparable_pairs(measure, found[0].values):
             training.warn(
                 f"{apart:,} pair(s) among {size:,} rows have no column in common, and were taken to be "
@@ -180,6 +158,9 @@ class SampledClusterer(Clusterer):
             self._solve(drawn.measure, draw, training.seed + j)
             for j, draw in enumerate(drawn.draws)
         ]
+        return self._conclude(training, drawn, models)
+
+    def _conclude(self, training: Training, drawn: Drawn, models: list[Any]) -> Fitted:
         scores = agreements(models, drawn.pool.values)
         fitted, best = self._assign(training, drawn, models, int(scores.argmax()))
         places = drawn.draws[best].places
@@ -219,20 +200,6 @@ class SampledClusterer(Clusterer):
         return tags
 
 
-def _draws(pool: Draw, size: int, count: int, seed: int) -> list[Draw]:
-    """Priority samples of the pool, which overlap only if it is too small for them not to."""
-    luck = np.random.default_rng([seed, 7]).random(len(pool.values))
-    draws = []
-    for number in range(count):
-        keys = (luck + number / count) % 1 / pool.weights
-        order = np.argsort(keys)
-        draw = pool.take(np.sort(order[:size]))
-        # A row so heavy that it is sure to be drawn counts for more than one.
-        threshold = keys[order[min(size, len(keys) - 1)]]
-        draws.append(draw._replace(weights=np.maximum(draw.weights * threshold, 1.0)))
-    return draws
-
-
 def _check_matrix(training: Training, measure: Measure, pool: Draw) -> None:
     rows, width = sum(training.rows.lengths), training.recipe.width
     if rows != width:
@@ -250,32 +217,3 @@ def _check_matrix(training: Training, measure: Measure, pool: Draw) -> None:
             "A precomputed matrix must be symmetric, with zeros on its diagonal. If it holds "
             "similarities such as correlations, subtract them from 1."
         )
-
-
-def adjusted_rand(left: Array, right: Array) -> float:
-    """The adjusted Rand index (Hubert and Arabie 1985) of two labellings, from -1 up."""
-
-    def pairs(labels: Array) -> float:
-        counts = np.unique(labels, return_counts=True)[1].astype(float)
-        return float(counts @ (counts - 1) / 2)
-
-    both = pairs((left.astype(np.int64) + 1) * (right.max() + 2) + right + 1)
-    ours, theirs = pairs(left), pairs(right)
-    chance = ours * theirs / (len(left) * (len(left) - 1) / 2)
-    best = (ours + theirs) / 2
-    return 1.0 if best == chance else (both - chance) / (best - chance)
-
-
-def agreements(models: Sequence[Any], rows: Array) -> Array:
-    """(models,) how well each model's labels for the rows agree with the others', on average."""
-    if len(models) < 2:
-        return np.full(1, np.nan)
-    rows = rows[:: len(rows) // 10_000 + 1]
-    labels = [
-        np.concatenate(in_slabs(lambda slab, m=model: m.labels(rows[slab]), len(rows), 1000, 2500))  # type: ignore[misc]
-        for model in models
-    ]
-    scores = np.zeros(len(models))
-    for a, b in combinations(range(len(models)), 2):
-        scores[[a, b]] += adjusted_rand(labels[a], labels[b]) / (len(models) - 1)
-    return scores

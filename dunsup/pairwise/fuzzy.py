@@ -9,7 +9,8 @@ import pandas as pd
 from dunsup.base import LABELS, Fitted, NotConvergedWarning, order_by_size
 from dunsup.errors import DataError, check_amount, check_count
 from dunsup.pairwise import fanny, pam
-from dunsup.pairwise.driver import Draw, Drawn, SampledClusterer
+from dunsup.pairwise.draws import Draw
+from dunsup.pairwise.driver import Drawn, SampledClusterer
 from dunsup.pairwise.fanny import FuzzyTally, Memberships
 from dunsup.pairwise.matrices import square_matrix
 from dunsup.pairwise.measure import Measure

@@ -14,7 +14,8 @@ from dunsup.kernels.jit import Array
 from dunsup.pairwise import linkage as build
 from dunsup.pairwise import tree
 from dunsup.pairwise.anchors import Anchors, Tally
-from dunsup.pairwise.driver import Draw, Drawn, SampledClusterer
+from dunsup.pairwise.draws import Draw
+from dunsup.pairwise.driver import Drawn, SampledClusterer
 from dunsup.pairwise.measure import Measure
 from dunsup.pairwise.metrics import metric_name
 from dunsup.prepare.training import Training
@@ -172,7 +173,9 @@ class AgglomerativeClustering(Hierarchy):
 
     @property
     def _cell_bytes(self) -> int:  # type: ignore[override]
-        return 0 if self._method() == "ward" and metric_name(self.metric) == "euclidean" else 4
+        return (
+            0 if self._method() in build.VECTOR and metric_name(self.metric) == "euclidean" else 4
+        )
 
     def _method(self) -> str:
         return self.linkage or ("ward" if metric_name(self.metric) == "euclidean" else "complete")

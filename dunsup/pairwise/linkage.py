@@ -12,6 +12,8 @@ from dunsup.pairwise.measure import Measure
 LINKAGES = ["ward", "complete", "single", "average", "centroid", "median", "weighted", "ward.D"]
 #: These treat dissimilarities as lengths in a Euclidean space.
 GEOMETRIC = ["ward", "ward.D", "centroid", "median"]
+#: With Euclidean distances, these work on the rows and need no matrix.
+VECTOR = ["ward", "single", "centroid", "median"]
 _RULES = {
     "average": trees.AVERAGE,
     "centroid": trees.CENTROID,
@@ -47,6 +49,10 @@ def agglomerative(
         return as_linkage(pairs, np.sqrt(2 * costs))
     if method in _RULES and (weights != 1).any():  # fastcluster has no weights
         return _weighted(square_matrix(measure, rows, points), weights, method)
+    if method in VECTOR and measure.name == "euclidean":
+        return np.asarray(
+            fastcluster.linkage_vector((rows - rows[0].astype(float)) * measure.factor, method)
+        )
     condensed = condensed_matrix(measure, rows, points)
     if method == "ward.D":  # R's old "ward" applies the update for squares to the plain values
         np.sqrt(condensed, out=condensed)

@@ -11,7 +11,8 @@ from dunsup.engine.merging import Together
 from dunsup.errors import check_count
 from dunsup.pairwise import pam
 from dunsup.pairwise.anchors import Anchors, Tally
-from dunsup.pairwise.driver import Draw, Drawn, SampledClusterer
+from dunsup.pairwise.draws import Draw
+from dunsup.pairwise.driver import Drawn, SampledClusterer
 from dunsup.pairwise.measure import Measure
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Output, Step

@@ -11,10 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from dunsup.base import Fitted, NotConvergedWarning, Transformer
 from dunsup.data.inputs import as_source
+from dunsup.engine.merging import merge_all
 from dunsup.engine.resources import require_memory
 from dunsup.errors import DataError, check_choice, check_count
 from dunsup.kernels.jit import Array
-from dunsup.pca import randomized, tsqr
+from dunsup.pca import randomized, tsqr, validation
 from dunsup.pca.projection import Projection
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.training import Training
@@ -33,8 +34,9 @@ class PCA(Transformer):
 
     Parameters
     ----------
-    n_components : int, float or None
-        A count, or the share of the variance to reach. None keeps them all.
+    n_components : int, float, "cv" or None
+        A count, the share of the variance to reach, or "cv" to choose by cross-validation.
+        None keeps them all.
     whiten : bool
         Scales each component's scores to unit variance.
     solver : {"auto", "tsqr", "randomized"}
@@ -53,6 +55,8 @@ class PCA(Transformer):
     scale_ : array of shape (features,)
         What each centred feature was divided by.
     n_components_ : int
+    cv_errors_ : array
+        With "cv": the share of the variance that 0, 1, ... components fail to predict.
     solver_ : str
         The solver whose result this is.
 
@@ -75,19 +79,23 @@ class PCA(Transformer):
         check_choice("solver", self.solver, ["auto", "tsqr", "randomized"])
         check_choice("whiten", self.whiten, [False, True])
         wanted = self.n_components
-        if isinstance(wanted, numbers.Integral):
+        if isinstance(wanted, str) and wanted == "cv":
+            check_choice('With n_components="cv", solver', self.solver, ["auto", "tsqr"])
+        elif isinstance(wanted, numbers.Integral):
             check_count("n_components", wanted)
         elif wanted is not None and not (
             isinstance(wanted, numbers.Real) and 0 < float(wanted) <= 1
         ):
             raise ValueError(
-                f"n_components must be a count, a share between 0 and 1, or None, not {wanted!r}."
+                f"n_components must be a count, a share between 0 and 1, 'cv' or None, not {wanted!r}."
             )
 
     def _fit(self, training: Training) -> Fitted:
         d, count = training.recipe.width, self._count
         if count is not None and count > d:
             raise DataError(f"Cannot find {count} components in {d} feature(s). Ask for fewer.")
+        if isinstance(self.n_components, str):
+            return self._cross_validated(training)
         few = count is not None and d >= max(_WIDE, 25 * count)
         solver = "randomized" if self.solver == "auto" and few else self.solver
         found = None
@@ -125,12 +133,12 @@ class PCA(Transformer):
             raise DataError("Every feature is constant, so there is no variance to analyse.")
         if (self._count or 0) > most:
             raise DataError(f"Cannot find {self._count} components in {seen.rows} usable rows.")
-        if self._count is not None or self.n_components is None:
+        if self._count is not None or isinstance(self.n_components, str | None):
             return self._count or most
         reached = np.cumsum(squares) >= float(self.n_components) * total * (1 - 1e-12)
         return min(most, int(reached.argmax()) + 1 if reached.any() else max(16, len(squares) + 1))
 
-    def _exact(self, training: Training, surveyed: bool) -> tuple[Array, Array]:
+    def _check_width(self, training: Training, copies: int) -> None:
         d, rows = training.recipe.width, training.rows.most_rows
         side = min(d, rows or d)
         fix = "Ask for a few components, which uses solver='randomized'."
@@ -138,7 +146,11 @@ class PCA(Transformer):
             raise DataError(
                 f"The exact solver takes {MOST_EXACT_FEATURES:,} features, not {d:,}. {fix}"
             )
-        require_memory(10 * 8 * side * d, f"An exact PCA of {d:,} features", fix)
+        require_memory(80 * copies * side * d, f"An exact PCA of {d:,} features", fix)
+
+    def _exact(self, training: Training, surveyed: bool) -> tuple[Array, Array]:
+        self._check_width(training, 1)
+        d = training.recipe.width
         if surveyed:
             merged = training.rows.fold(tsqr.scatter_alone, "Factorising")
         else:
@@ -150,6 +162,29 @@ class PCA(Transformer):
         values, vectors = tsqr.decompose(merged.root() * (training.recipe.factor * varying), count)
         count = self._enough(training, values**2)
         return values[:count], vectors[:count]
+
+    def _cross_validated(self, training: Training) -> Fitted:
+        self._check_width(training, 3)
+        folds = training.survey(partial(validation.scatter_by_fold, training.seed), cache=False)
+        most, seen = self._enough(training, np.empty(0)), training.moments
+        if seen.rows < 2 * validation.FOLDS:
+            raise DataError(
+                f"Cross-validation needs {2 * validation.FOLDS} rows, and there are {seen.rows}."
+            )
+        factor = training.recipe.factor * (seen.low < seen.high)
+        errors = validation.held_out_errors(folds, factor) / training.total_squares
+        count = int(np.argmax(errors <= errors.min() + 1e-12))
+        if count == 0:
+            training.warn(
+                "No component predicts held-out values better than the means do. One was kept."
+            )
+        values, vectors = tsqr.decompose(
+            merge_all(*folds).root() * factor, min(max(count, 1), most)
+        )
+        return self._attributes(training, values, vectors) | {
+            "solver_": "tsqr",
+            "cv_errors_": errors,
+        }
 
     def _randomized(self, training: Training) -> randomized.Leading:
         seen, d = training.moments, training.recipe.width

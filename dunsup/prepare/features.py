@@ -51,9 +51,14 @@ def example(source: Source, leaf: Leaf) -> str:
     return (repr(value) if isinstance(value, str) else str(value))[:60]
 
 
+def is_identifier(leaf: Leaf) -> bool:
+    """Whether this is an integer column named like an identifier."""
+    return bool(_IDENTIFIER.fullmatch(leaf.name) and pa.types.is_integer(leaf.type))
+
+
 def check_not_identifier(source: Source, leaf: Leaf) -> None:
     """Refuse an identifier that `columns=None` swept in."""
-    if _IDENTIFIER.fullmatch(leaf.name) and pa.types.is_integer(leaf.type):
+    if is_identifier(leaf):
         raise DataError(
             f"Column {leaf.name!r} looks like an identifier (for example {example(source, leaf)}), "
             f"which would distort the fit. Leave it out with exclude=[{leaf.name!r}], or list the "

@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.frames import FrameSource
-from dunsup.data.source import Source, as_table
+from dunsup.data.source import Request, Source, as_table
 from dunsup.engine.batch import Digest
 from dunsup.engine.passes import Rows
+from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
-from dunsup.prepare.weights import WeightedChunks
+from dunsup.prepare.weights import WeightedChunks, Weights
 
 
 @dataclass(frozen=True)
@@ -48,3 +49,20 @@ def fetch_rows(
         return pd.DataFrame(index=positions)
     pieces = rows.digest(_Fetcher(chunks, places, columns), "Fetching rows")
     return pa.concat_tables(pieces, promote_options="permissive").to_pandas().set_axis(positions)
+
+
+def column_at(source: Source, column: str, positions: Array) -> Array:
+    """One column's values at these sorted positions in the whole input."""
+    rows, chunks = Weights(source, None).open(Request((column,), 4, 32))
+    if not rows.blocks.exact:
+        rows.digest(chunks.count, "Counting rows")
+    if positions[-1] >= sum(rows.lengths):
+        raise DataError("The data has fewer rows than the model was fitted on.")
+    blocks = np.searchsorted(rows.starts, positions, "right") - 1
+    places = np.column_stack([blocks, positions - rows.starts[blocks]])
+    return np.array(
+        pa.concat_tables(rows.digest(_Fetcher(chunks, places, [column]), "Fetching rows"))[
+            0
+        ].to_pylist(),
+        object,
+    )

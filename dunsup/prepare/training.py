@@ -66,7 +66,7 @@ class Training:
         self.source, self.seed = source, seed_of(options.random_state)
         self.weighted = sample_weight is not None
         self.warnings: list[Warning] = []
-        self._options = options
+        self._options, self._surveyed = options, False
         self._scale = typing is None and options.scale  # Gower has ranges of its own
         self._pilot: Sample | None = None
         finder = Leaves(source)
@@ -211,6 +211,9 @@ class Training:
         `pilot` is the size of the first `sample` that will be asked for, and `cache` says that
         more passes will follow. `compare` warns if one column's units would decide the result.
         """
+        if self._surveyed:  # several fits can share one training
+            return None
+        self._surveyed = True
         self._use(self.recipe, cache)
         carried = self._look("Reading", rider, pilot)
         options = self._options

@@ -3,18 +3,15 @@
 import io
 import json
 import os
-import posixpath
-import uuid
 import zipfile
 import zlib
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from dunsup import __version__
 from dunsup.base import estimators_of
-from dunsup.data.storage import is_local, locate, shown
+from dunsup.data.storage import locate, shown, write_whole
 from dunsup.errors import ModelFileError
 from dunsup.kernels.jit import Array
 from dunsup.saving.codec import decode, encode
@@ -42,23 +39,7 @@ def save(
     array([1], dtype=int32)
     """
     estimators_of(model)
-    content = _packed(model)
-    filesystem, target = locate(path, storage_options)
-    if not is_local(filesystem):  # an object appears whole or not at all
-        filesystem.pipe_file(target, content)
-        return
-    if os.path.isdir(target):
-        raise IsADirectoryError(
-            f"{target} is a folder. Name a file, such as {target}/model.dunsup."
-        )
-    os.makedirs(posixpath.dirname(target), exist_ok=True)
-    draft = f"{target}.{uuid.uuid4().hex[:8]}.tmp"
-    try:
-        filesystem.pipe_file(draft, content)
-        os.replace(draft, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
+    write_whole(path, _packed(model), storage_options)
 
 
 def _packed(model: Any) -> bytes:

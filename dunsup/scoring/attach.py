@@ -13,7 +13,7 @@ from dunsup.data.arrays import DaskArraySource
 from dunsup.data.frames import FrameSource
 from dunsup.data.kinds import is_text, kind_of
 from dunsup.data.select import leaves_of, match_columns
-from dunsup.data.source import Chunk, Opener, Request, Source, as_table
+from dunsup.data.source import Chunk, Opener, Source, as_table
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
 from dunsup.scoring.chain import Chain, Step
@@ -53,13 +53,7 @@ class Attachment:
                 f"The data already has {listed(clashes)}. Name the results apart with prefix=, such "
                 "as prefix='new_', or leave the old columns out with keep=."
             )
-        request = self.chain.request()
-        columns = tuple(dict.fromkeys([*request.columns, *self.kept]))
-        more = sum(_floats_in(source.type_of(name)) for name in self.kept)
-        categories = request.categories - set(self.kept)
-        self.request = Request(
-            columns, request.width + more, request.row_bytes + 8 * more, categories
-        )
+        self.request = self.chain.request_with(source, self.kept)
         self.types = {name: source.type_of(name) for name in self.kept}
 
     def result_columns(self, results: Sequence[Array]) -> dict[str, pa.Array]:
@@ -75,11 +69,7 @@ class Attachment:
         return columns
 
     def __call__(self, chunk: Chunk) -> pa.Table:
-        features = len(self.chain.columns)
-        if isinstance(chunk, np.ndarray):
-            results = self.chain(chunk[:, :features])
-        else:
-            results = self.chain(chunk.select(range(features)))
+        results = self.chain(chunk)
         table = as_table(chunk, self.request.columns) if self.kept else None
         kept = {name: _as_type(table[name], type_) for name, type_ in self.types.items()}  # type: ignore[index]
         return pa.table(kept | self.result_columns(results))
@@ -98,13 +88,6 @@ def _as_type(values: pa.ChunkedArray, type_: pa.DataType) -> pa.ChunkedArray:
     elif pa.types.is_decimal(values.type) and values.type != type_:
         return values
     return values if values.type == type_ else values.cast(type_)
-
-
-def _floats_in(type_: pa.DataType) -> int:
-    """A rough size of one value, in floats."""
-    if kind_of(type_) in ("number", "boolean", "time"):
-        return 1
-    return getattr(type_, "list_size", 4 if kind_of(type_) == "category" else 64)
 
 
 def _others(chain: Chain, source: Source) -> list[str]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dunsup.data.frames import TableSource
+from dunsup.data.kinds import kind_of
 from dunsup.data.source import Chunk, Request, Source, as_table
 from dunsup.kernels.jit import Array
 from dunsup.prepare.binding import Binding, find_inputs
@@ -65,13 +67,38 @@ class Chain:
         results = (sum(len(output.columns) for output in step.outputs) for step in self._steps)
         return self._bindings[0].encoder.request(max(self._steps[0].recipe.width, *results))
 
+    def request_with(
+        self, source: Source, others: Sequence[str], counted: Sequence[str] = ()
+    ) -> Request:
+        """The same, followed by other columns. Those that are only `counted` may be dictionaries."""
+        request, more = (
+            self.request(),
+            sum(_floats_in(source.type_of(name)) for name in set(others)),
+        )
+        columns = tuple(dict.fromkeys([*request.columns, *others]))
+        categories = request.categories - set(others) | set(counted)
+        return Request(
+            columns, request.width + more, request.row_bytes + 8 * more, frozenset(categories)
+        )
+
     def __call__(self, chunk: Chunk) -> list[Array]:
+        if chunk.shape[1] > (width := len(self.columns)):
+            chunk = (
+                chunk[:, :width] if isinstance(chunk, np.ndarray) else chunk.select(range(width))
+            )
         results = _apply(self._steps[0], self._bindings[0], chunk)
         for step, binding, picks in zip(
             self._steps[1:], self._bindings[1:], self._picks, strict=True
         ):
             results = _apply(step, binding, results[0].take(picks, axis=1))
         return results
+
+
+def _floats_in(type_: pa.DataType) -> int:
+    """A rough size of one value, in floats."""
+    if kind_of(type_) in ("number", "boolean", "time"):
+        return 1
+    return getattr(type_, "list_size", 4 if kind_of(type_) == "category" else 64)
 
 
 def _apply(step: Step, binding: Binding, chunk: Chunk) -> list[Array]:

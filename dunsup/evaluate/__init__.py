@@ -1,0 +1,1 @@
+"""Judging and explaining a fit: the choice of k, silhouettes and profiles."""

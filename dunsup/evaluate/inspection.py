@@ -1,0 +1,195 @@
+"""The one pass behind profiles, silhouettes, plots and reports: exact tallies, and a sample."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dunsup.base import LABELS, Clusterer, estimators_of, steps_of
+from dunsup.data.encode import Encoder
+from dunsup.data.frames import FrameSource
+from dunsup.data.select import Leaf, Leaves, field_of, match_columns
+from dunsup.data.source import Chunk, Source, as_table, columns_of
+from dunsup.engine.batch import Digest, unit_weights
+from dunsup.errors import DataError
+from dunsup.evaluate.tallies import GroupMoments, LevelCounts, Strata, chosen_rows
+from dunsup.kernels.groups import group_moments
+from dunsup.kernels.jit import Array
+from dunsup.prepare.features import is_identifier
+from dunsup.prepare.weights import WeightedChunks, Weights
+from dunsup.scoring.chain import Chain, Output
+
+NUMERIC, CATEGORICAL = ("number", "time"), ("category", "boolean")
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Group 0 is the unassigned rows, and group c + 1 is cluster c. A PCA has one cluster."""
+
+    estimator: Any  # the last of the model
+    counts: Array  # (groups,) rows
+    sizes: Array  # (groups,) their weight
+    numeric: list[Leaf]
+    moments: GroupMoments
+    categorical: list[Leaf]
+    levels: Sequence[LevelCounts]
+    # The sample, in input order.
+    groups: Array  # (m,)
+    positions: Array  # (m,)
+    names: Array  # (m,) what to call each row
+    own_weights: Array  # (m,)
+    values: Array  # (m, features) as the estimator cleans them
+    numbers: Array  # (m, numeric) in their own units
+
+    @property
+    def complete(self) -> bool:
+        """Whether the sample has every row."""
+        return len(self.groups) == int(self.counts.sum())
+
+    @property
+    def weights(self) -> Array:
+        """(m,) the weight that each sampled row stands for."""
+        sampled = np.bincount(self.groups, self.own_weights, len(self.sizes))
+        return np.asarray(self.own_weights * self.sizes[self.groups] / sampled[self.groups])
+
+
+def profiled_leaves(source: Source, features: frozenset[str], columns: Any) -> list[Leaf]:
+    """The leaves to describe: those named, or all but identifiers and vectors that are no features."""
+    leaves = Leaves(source)
+    if columns is not None:
+        return [leaf for leaf in leaves.match(columns, "columns") if leaf.kind != "other"]
+    found = []
+    for column, role in source.roles.items():
+        try:
+            own = leaves.of(column).values() if role != "index" else ()
+        except DataError:  # a column that no model could take has no place in a default
+            continue
+        found += [
+            x
+            for x in own
+            if x.name in features or not (x.length or is_identifier(x) or x.kind == "other")
+        ]
+    return found
+
+
+def _with_labels(labels: Callable[[Array], Array] | None, rows: Array) -> tuple[Array, Array]:
+    return np.zeros(len(rows), np.int32) if labels is None else labels(rows), rows
+
+
+@dataclass(frozen=True)
+class _Inspector:
+    chunks: WeightedChunks
+    chain: Chain
+    groups: int
+    numeric: Encoder
+    categorical: list[Leaf]
+    name: str | None
+    size: int
+    least: int
+    most_rows: int | None
+    seed: int
+
+    def __call__(self, part: Any, block: int) -> Iterator[Digest]:
+        for chunk, weights, start in self.chunks(part):
+            yield Digest(len(chunk), self._summary(chunk, weights, block, start))
+
+    def _summary(
+        self, chunk: Chunk, weights: Array | None, block: int, start: int
+    ) -> tuple[Any, ...]:
+        labels, values = self.chain(chunk)
+        n, columns, groups = len(chunk), self.chunks.columns, labels + 1
+        weights = unit_weights(n) if weights is None else weights
+        numbers = self.numeric(columns_of(chunk, columns, self.numeric.columns))
+        moments = GroupMoments(*group_moments(numbers, weights, groups, self.groups))
+        table: Any = as_table(chunk, columns) if self.categorical or self.name else None
+        levels = tuple(
+            LevelCounts.of(field_of(table[leaf.column], leaf.path), weights, groups, self.groups)
+            for leaf in self.categorical
+        )
+        keys, usable = (
+            np.random.default_rng([self.seed, block, start]).random(n),
+            np.flatnonzero(weights),
+        )
+        # With a bound on the rows, this chunk need only bring a generous share of the sample.
+        expected = self.size * n / max(self.most_rows or 1, n, 1)
+        size = (
+            min(self.size, int(expected + 6 * expected**0.5 + 10)) if self.most_rows else self.size
+        )
+        rows = usable[chosen_rows(keys[usable], groups[usable], size, self.least)]
+        names = np.array(
+            table[self.name].take(rows).to_pylist() if self.name else [None] * len(rows), object
+        )
+        places = np.column_stack([np.full(len(rows), block), start + rows])
+        payload = (
+            places,
+            names,
+            weights[rows],
+            values.take(rows, axis=0),
+            numbers.take(rows, axis=0),
+        )
+        tallies = (np.bincount(groups, w, self.groups) for w in (weights > 0, weights))
+        return (
+            *tallies,
+            moments,
+            levels,
+            Strata(self.size, self.least, keys[rows], groups[rows], payload),
+        )
+
+
+def inspect(
+    model: Any,
+    source: Source,
+    size: int,
+    columns: Any = (),
+    name: str | None = None,
+    sample_weight: Any = None,
+    seed: int = 0,
+) -> Inspection:
+    """Read the source once, and keep about `size` rows: all of them, if there are no more.
+
+    `columns` are described, where None means the default ones. `name` labels the sampled rows.
+    """
+    estimator = estimators_of(model)[-1]
+    is_clusterer = isinstance(estimator, Clusterer)
+    groups = 1 + (len(estimator.cluster_sizes_) if is_clusterer else 1)
+    function = partial(_with_labels, estimator._model.labels if is_clusterer else None)
+    last = estimator._step(function, LABELS, Output(estimator._recipe.names))
+    chain, weights = Chain([*steps_of(model)[:-1], last], source), Weights(source, sample_weight)
+    leaves = profiled_leaves(source, chain.features, columns)
+    numeric, categorical = (
+        [x for x in leaves if x.kind in kinds] for kinds in (NUMERIC, CATEGORICAL)
+    )
+    has_index = isinstance(source, FrameSource) and not source.lazy
+    if name is not None:
+        name, *_ = match_columns(source, name, "labels")
+    elif not has_index:
+        name = next((column for column, role in source.roles.items() if role == "index"), None)
+    extra = [*(leaf.column for leaf in leaves), *weights.columns, *([name] if name else [])]
+    rows, chunks = weights.open(
+        chain.request_with(source, extra, [leaf.name for leaf in categorical])
+    )
+    bound = rows.most_rows if rows.blocks.exact and sample_weight is None else None
+    least = max(12, min(200, size // (2 * groups)))
+    inspector = _Inspector(
+        chunks, chain, groups, Encoder(numeric, {}), categorical, name, size, least, bound, seed
+    )
+    counts, sizes, moments, levels, strata = rows.digest(inspector, "Inspecting")
+    if not counts[1:].any():
+        raise DataError(f"The data has no rows that the model can use.{source.why_empty()}")
+    strata = strata.trimmed()
+    places, names, *rest = strata.payload
+    positions = rows.starts[places[:, 0]] + places[:, 1]
+    if name is None:
+        names = np.asarray(source.frame.index[positions] if has_index else positions, object)  # type: ignore[attr-defined]
+    found = counts, sizes, numeric, moments, categorical, levels, strata.groups, positions, names
+    return Inspection(estimator, *found, *rest)
+
+
+def require_clusterer(model: Any, what: str) -> Any:
+    """The model's last estimator, if it makes clusters."""
+    estimator = estimators_of(model)[-1]
+    if not isinstance(estimator, Clusterer):
+        raise TypeError(f"{what} needs a clustering, and got a {type(estimator).__name__}.")
+    return estimator

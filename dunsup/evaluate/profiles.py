@@ -1,0 +1,139 @@
+"""`profile`: what each cluster is like, in the columns' own units."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dunsup.data.inputs import as_source
+from dunsup.data.select import Leaf
+from dunsup.describe import figure
+from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
+from dunsup.kernels.jit import Array
+from dunsup.prepare.statistics import quantiles
+
+#: How far from the whole, in its standard deviations, a cluster must be for that to be mentioned.
+_NOTABLE = 0.3
+_MEDIAN_FLOATS = 1 << 21
+
+
+def in_units(seconds: Array, leaf: Leaf, spread: bool = False) -> Any:
+    """Numbers as they are, and times as times."""
+    if leaf.kind != "time":
+        return seconds
+    if spread or pa.types.is_duration(leaf.type) or pa.types.is_time(leaf.type):
+        return pd.to_timedelta(np.round(seconds), "s")
+    zone = getattr(leaf.type, "tz", None)
+    moments = pd.to_datetime(np.round(seconds), unit="s", utc=bool(zone))
+    return moments.tz_convert(zone) if zone else moments
+
+
+def means_and_spreads(found: Inspection) -> tuple[Array, Array]:
+    """Each (groups + 1, numeric columns), where the last row is the whole."""
+    moments = found.moments.with_whole()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        variances = np.where(moments.weight > 1, moments.squares / (moments.weight - 1), np.nan)
+    return np.where(moments.weight > 0, moments.mean, np.nan), np.sqrt(variances)
+
+
+def contrasts(found: Inspection) -> Array:
+    """(groups, numeric columns) each mean's distance from the whole's, in standard deviations."""
+    means, spreads = means_and_spreads(found)
+    varying = spreads[-1] > 1e-14 * np.abs(means[-1])
+    return np.nan_to_num((means[:-1] - means[-1]) / np.where(varying, spreads[-1], np.inf))
+
+
+def _shares(found: Inspection, j: int) -> Array:
+    """(groups + 1, levels) for one categorical column."""
+    counts, totals = found.levels[j].counts, found.levels[j].totals
+    return (
+        np.vstack([counts, counts.sum(axis=0)])
+        / np.maximum(np.append(totals, totals.sum()), 1e-300)[:, None]
+    )
+
+
+def distinctions(found: Inspection) -> list[list[str]]:
+    """For each group, up to three phrases on what sets it apart, strongest first."""
+    phrases: list[list[tuple[float, str]]] = [[] for _ in found.sizes]
+    means, scores = means_and_spreads(found)[0], contrasts(found)
+    for group, own in enumerate(scores):
+        for j in np.argsort(-np.abs(own))[:3]:
+            leaf = found.numeric[j]
+            words = ("late", "early") if pa.types.is_timestamp(leaf.type) else ("high", "low")
+            ours, whole = map(figure, in_units(means[[group, -1], j], leaf))
+            phrases[group].append(
+                (abs(own[j]), f"{words[int(own[j] < 0)]} {leaf.name} ({ours} against {whole})")
+            )
+    for j, leaf in enumerate(found.categorical):
+        shares = _shares(found, j)
+        lifts = (shares[:-1] - shares[-1]) / np.sqrt(shares[-1] * (1 - shares[-1]).clip(0) + 1e-12)
+        lifts[shares[:-1] < 0.15] = 0  # a level that few of the cluster have does not describe it
+        for group, level in enumerate(lifts.argmax(axis=1) if lifts.size else ()):
+            value = found.levels[j].levels[level].as_py()
+            text = f"{leaf.name} is {value} ({shares[group, level]:.0%} against {shares[-1, level]:.0%})"
+            phrases[group].append((lifts[group, level], text))
+    return [
+        [text for score, text in sorted(own, reverse=True)[:3] if score >= _NOTABLE]
+        for own in phrases
+    ]
+
+
+def profile_of(found: Inspection) -> pd.DataFrame:
+    """The table for an inspection."""
+    sizes = np.append(found.sizes, found.sizes.sum())
+    table: dict[str, Any] = {
+        "size": sizes.astype(np.int64) if (found.sizes == found.counts).all() else sizes,
+        "share": sizes / sizes[-1],
+        "distinguished_by": [*map("; ".join, distinctions(found)), ""],
+    }
+    members = [*(found.groups == group for group in range(len(found.sizes))), found.groups >= 0]
+    means, spreads, weights = *means_and_spreads(found), found.weights
+    for j, leaf in enumerate(found.numeric):
+        medians = [quantiles(found.numbers[rows, j], weights[rows], (0.5,))[0] for rows in members]
+        table[f"{leaf.name}_mean"] = in_units(means[:, j], leaf)
+        table[f"{leaf.name}_median"] = in_units(np.array(medians), leaf)
+        table[f"{leaf.name}_std"] = in_units(spreads[:, j], leaf, spread=True)
+    for j, leaf in enumerate(found.categorical):
+        shares = np.column_stack([np.zeros(len(sizes)), _shares(found, j)])
+        levels = [None, *found.levels[j].levels.to_pylist()]
+        table[f"{leaf.name}_top"] = [levels[level] for level in shares.argmax(axis=1)]
+        table[f"{leaf.name}_top_share"] = shares.max(axis=1)
+    table["medians_from_sample"] = [
+        rows.sum() < n for rows, n in zip(members, [*found.counts, found.counts.sum()], strict=True)
+    ]
+    clusters = len(found.sizes) - 1
+    frame = pd.DataFrame(table, pd.Index([-1, *range(clusters), "all"], name="cluster"))
+    return frame.iloc[[*range(1, clusters + 1), *([0] if found.counts[0] else []), -1]]
+
+
+def profile(model: Any, data: Any, columns: Any = None, sample_weight: Any = None) -> pd.DataFrame:
+    """Describe each cluster, and the whole, in one pass.
+
+    Parameters
+    ----------
+    model : fitted clusterer, or a Pipeline that ends in one
+    data : any input
+    columns : names or globs, optional
+        Features or not. By default, all but identifiers and the index.
+    sample_weight : array or column name, optional
+
+    Returns
+    -------
+    DataFrame with a row for each cluster, for -1 if any row is unassigned, and for "all"
+        It has `size`, `share` and `distinguished_by`; `NAME_mean`, `NAME_median` and `NAME_std`
+        for numbers and times; and `NAME_top` and `NAME_top_share` for categories. Missing values
+        are skipped. All is exact but the medians, where `medians_from_sample` says so, and the
+        shares of a column with over 2,000 levels, which can be too low.
+
+    Examples
+    --------
+    >>> import dunsup as du, pandas as pd
+    >>> shops = pd.DataFrame({"sales": [1, 2, 3, 50, 52], "region": list("NNSSS")})
+    >>> table = du.profile(du.KMeans(2, columns="sales").fit(shops), shops)
+    >>> table.loc[1, "distinguished_by"]
+    'high sales (51 against 21.6); region is S (100% against 60%)'
+    """
+    features = require_clusterer(model, "profile")._recipe.width
+    size = int(np.clip(_MEDIAN_FLOATS // (features + 10), 5000, 50_000))
+    return profile_of(inspect(model, as_source(data), size, columns, None, sample_weight))

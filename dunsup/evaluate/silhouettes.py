@@ -1,0 +1,132 @@
+"""Silhouettes (Rousseeuw 1987), in O(m²) time and O(m) memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dunsup.data.inputs import as_source
+from dunsup.errors import DataError, check_count
+from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
+from dunsup.kernels.jit import Array
+from dunsup.pairwise.matrices import in_slabs
+from dunsup.pairwise.measure import Measure
+
+
+@dataclass(frozen=True)
+class Silhouette:
+    """How much closer rows are to their own cluster than to the next, from -1 to 1.
+
+    Attributes
+    ----------
+    average : float
+    standard_error : float
+        Of the average, from sampling. It is 0 when every row was scored.
+    by_cluster : Series of shape (clusters,)
+    widths, labels, weights : Series of shape (scored rows,)
+        By position in the input: each row's width, its cluster, and the rows that it stands for.
+    """
+
+    average: float
+    standard_error: float
+    by_cluster: pd.Series
+    widths: pd.Series
+    labels: pd.Series
+    weights: pd.Series
+
+    def __repr__(self) -> str:
+        return f"Silhouette(average={self.average:.4f}, standard_error={self.standard_error:.2g})"
+
+
+def measure_of(estimator: Any) -> Measure:
+    """The dissimilarity that a fitted estimator works with."""
+    recipe = estimator._recipe
+    return getattr(estimator._model, "measure", None) or Measure(
+        "euclidean", recipe.shift, recipe.factor
+    )
+
+
+def cluster_sums(
+    measure: Measure, rows: Array, points: Array, labels: Array, weights: Array, k: int
+) -> Array:
+    """(q, k, m): for each of q labellings (m, q), each row's weighted dissimilarity to each cluster."""
+    q = labels.shape[1]
+    slots, shares = labels + k * np.arange(q), np.repeat(weights[:, None], q, axis=1)
+    slab = max(512, len(rows) // 16)
+    parts = in_slabs(
+        lambda s: measure.sums(rows[s], points, slots, shares, k * q), len(rows), len(rows), slab
+    )
+    return np.hstack(parts).reshape(q, k, len(rows))
+
+
+def widths_from(sums: Array, labels: Array, weights: Array, own: Array) -> Array:
+    """(m,) from (k, m) sums. `own` is the part of a row's weight that is the row itself."""
+    sizes, rows = np.bincount(labels, weights, len(sums)), np.arange(len(labels))
+    others = sizes[labels] - own
+    with np.errstate(divide="ignore", invalid="ignore"):
+        inside, means = sums[labels, rows] / others, sums / sizes[:, None]
+        means[labels, rows], means[sizes == 0] = np.inf, np.inf
+        outside = means.min(axis=0)
+        widths = (outside - inside) / np.maximum(inside, outside)
+    return np.where((others > 1e-9 * own) & np.isfinite(widths), widths, 0.0)
+
+
+def silhouette_of(found: Inspection) -> Silhouette:
+    """Score the sample of an inspection."""
+    rows = np.flatnonzero(found.groups > 0)
+    labels, weights, values = found.groups[rows] - 1, found.weights[rows], found.values[rows]
+    if len(present := np.unique(labels)) < 2:
+        raise DataError("A silhouette needs rows in at least 2 clusters.")
+    measure, k, positions = measure_of(found.estimator), len(found.sizes) - 1, found.positions[rows]
+    points = measure.points(values, positions)
+    own = weights / np.maximum(found.own_weights[rows], 1)
+    sums = cluster_sums(measure, values, points, labels[:, None], weights, k)[0]
+    widths = widths_from(sums, labels, weights, own)
+    sizes, taken = found.sizes[1:][present], np.bincount(labels)[present]
+    means = np.bincount(labels, weights * widths)[present] / sizes
+    residuals = weights * (widths - means[np.searchsorted(present, labels)])
+    unseen = 1 - taken / found.counts[1:][present]
+    variance = (
+        np.bincount(labels, residuals**2)[present] * taken / np.maximum(taken - 1, 1) @ unseen
+    )
+    by_row = {"width": widths, "cluster": labels, "weight": weights}
+    return Silhouette(
+        float(sizes @ means / sizes.sum()),
+        float(np.sqrt(variance) / sizes.sum()),
+        pd.Series(means, pd.Index(present, name="cluster"), name="width"),
+        *(pd.Series(column, positions, name=name) for name, column in by_row.items()),
+    )
+
+
+def silhouette(
+    model: Any,
+    data: Any,
+    sample_size: int = 20_000,
+    sample_weight: Any = None,
+    random_state: int = 0,
+) -> Silhouette:
+    """The silhouette of a clustering, with the model's own metric, in one pass.
+
+    Parameters
+    ----------
+    model : fitted clusterer, or a Pipeline that ends in one
+    data : any input
+    sample_size : int
+        Up to this many rows the result is exact. Above it, it comes from a sample in which
+        every cluster, however small, has rows, and which is reweighted by the clusters' sizes.
+    sample_weight : array or column name, optional
+    random_state : int
+
+    Examples
+    --------
+    >>> import dunsup as du
+    >>> rows = [[0], [1], [10], [11]]
+    >>> du.silhouette(du.KMeans(2).fit(rows), rows)
+    Silhouette(average=0.8997, standard_error=0)
+    """
+    require_clusterer(model, "silhouette")
+    size = check_count("sample_size", sample_size, 2)
+    return silhouette_of(
+        inspect(model, as_source(data), size, (), None, sample_weight, random_state)
+    )

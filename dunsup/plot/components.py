@@ -1,0 +1,175 @@
+"""Plots of a PCA."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from dunsup.kernels.jit import Array
+from dunsup.plot import style
+from dunsup.plot.style import BLUE, GREY, ORANGE, RED, panel, panels, text
+
+
+def _pca(model: Any) -> Any:
+    return style.having(model, "explained_variance_ratio_", "a PCA")
+
+
+def component_label(pca: Any, j: int) -> str:
+    """A component's name, with its share of the variance."""
+    return f"PC{j + 1} ({pca.explained_variance_ratio_[j]:.1%})"
+
+
+def _numbers(pca: Any, components: Sequence[int]) -> list[int]:
+    if not all(1 <= number <= pca.n_components_ for number in components):
+        raise ValueError(
+            f"components must lie from 1 to {pca.n_components_}, not {list(components)}."
+        )
+    return [number - 1 for number in components]
+
+
+def scree(model: Any, ax: Any = None) -> Figure:
+    """Each component's share of the variance, and the cumulative share."""
+    shares = _pca(model).explained_variance_ratio_
+    figure, ax = panel(ax)
+    numbers = np.arange(1, len(shares) + 1)
+    ax.bar(numbers, shares, 0.8 if len(shares) < 60 else 1.0, color=BLUE, label="Share")
+    ax.plot(
+        numbers,
+        np.cumsum(shares),
+        color=ORANGE,
+        marker="o" * (len(shares) < 40),
+        label="Cumulative",
+    )
+    ax.set(
+        xlabel="Component",
+        ylabel="Variance explained",
+        ylim=(0, 1.03),
+        xlim=(0.4, len(shares) + 0.6),
+    )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(frameon=False, loc="center right")
+    return figure
+
+
+def loadings(model: Any, components: int | Sequence[int] = 4, top: int = 20) -> Figure:
+    """A panel for each of the first `components`, or for those listed, with its `top` loadings."""
+    pca = _pca(model)
+    first = (
+        range(1, min(components, pca.n_components_) + 1)
+        if isinstance(components, int)
+        else components
+    )
+    chosen, names = _numbers(pca, first), pca.feature_names_in_
+    shown, across = min(top, len(names)), min(len(chosen), 2 if len(names) > top else 4)
+    down = -(-len(chosen) // across)
+    figure, axes = panels(
+        down, across, 9, down * (1.1 + 0.22 * shown), sharex=True, sharey=shown == len(names)
+    )
+    for ax, j in zip(axes.flat, chosen, strict=False):
+        vector = pca.components_[j]
+        rows = np.arange(shown) if shown == len(names) else np.argsort(-np.abs(vector))[:shown]
+        ax.barh(range(shown), vector[rows], color=np.where(vector[rows] > 0, BLUE, ORANGE))
+        ax.set_yticks(range(shown), [text(name) for name in names[rows]])
+        ax.set(title=component_label(pca, j), ylim=(shown - 0.5, -0.5))
+        ax.axvline(0, color=GREY, linewidth=0.8)
+    for ax in axes.flat[len(chosen) :]:
+        ax.set_visible(False)
+    figure.supxlabel(
+        "Loading" + f" (the largest {shown} of {len(names):,})" * (shown < len(names)),
+        size="medium",
+    )
+    return figure
+
+
+def biplot(
+    model: Any,
+    data: Any,
+    labels: str | None = None,
+    components: Sequence[int] = (1, 2),
+    top: int = 12,
+    ax: Any = None,
+) -> Figure:
+    """Rows on two components, with an arrow for each of the `top` features that load most.
+
+    `labels` is the column that names the rows, by default the index. Names show for up to 80 rows.
+    """
+    pca = _pca(model)
+    pair = _numbers(pca, components)
+    values, _, names = style.assigned(style.sample_of(style.up_to(model, pca), data, labels))
+    scores, vectors = pca._model.scores(values)[:, pair], pca.components_[pair].T
+    figure, ax = panel(ax, 7.5, 6.5)
+    style.scatter(ax, scores, np.zeros(len(scores), int))
+    style.name_points(ax, scores, names)
+    lengths = np.hypot(*vectors.T)
+    reach = np.quantile(np.hypot(*scores.T), 0.95) or 1.0
+    shown = np.argsort(-lengths)[:top]
+    tips = vectors[shown] * reach / lengths.max()
+    for j, tip, spot in zip(shown, tips, _apart(tips, reach), strict=True):
+        ax.annotate(
+            "",
+            tip,
+            (0, 0),
+            arrowprops={"arrowstyle": "->", "color": RED, "shrinkA": 0, "shrinkB": 0},
+        )
+        box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
+        ax.text(
+            *spot,
+            text(pca.feature_names_in_[j]),
+            color=RED,
+            ha="left" if tip[0] >= 0 else "right",
+            va="center",
+            bbox=box,
+        )
+        ax.update_datalim([spot * [1.45, 1.05]])
+    ax.axhline(0, color=GREY, linewidth=0.5)
+    ax.axvline(0, color=GREY, linewidth=0.5)
+    ax.set(xlabel=component_label(pca, pair[0]), ylabel=component_label(pca, pair[1]))
+    ax.set_aspect("equal", "datalim")
+    ax.autoscale_view()
+    return figure
+
+
+def _apart(tips: Array, reach: float) -> Array:
+    """Where the arrows' names go: past the tips, and moved up until they do not overlap."""
+    spots, line = tips * 1.04, 0.11 * reach
+    order = np.argsort(spots[:, 1])
+    for rank, j in enumerate(order):
+        for below in order[:rank]:
+            if (
+                spots[j, 0] * spots[below, 0] >= 0
+                and abs(spots[j, 0] - spots[below, 0]) < 0.8 * reach
+            ):
+                spots[j, 1] = max(spots[j, 1], spots[below, 1] + line)
+    return spots
+
+
+def boxplot(model: Any, data: Any, top: int = 25) -> Figure:
+    """Box plots of the centred, scaled features beside those of the scores, on one axis."""
+    pca = _pca(model)
+    values, _, _ = style.assigned(style.sample_of(style.up_to(model, pca), data))
+    placed = (values - pca._model.mean) * pca._model.factor
+    shown = np.sort(np.argsort(-placed.var(axis=0), kind="stable")[:top])
+    scores = placed @ pca.components_[:top].T
+    figure, axes = panels(1, 2, 9, 1.6 + 0.24 * len(shown), sharex=True)
+    sides = [
+        (placed[:, shown], pca.feature_names_in_[shown], "Features", BLUE),
+        (scores, [f"PC{j + 1}" for j in range(scores.shape[1])], "Scores", ORANGE),
+    ]
+    for ax, (columns, names, title, colour) in zip(axes.flat, sides, strict=True):
+        ax.boxplot(
+            columns,
+            orientation="horizontal",
+            tick_labels=[text(name) for name in names],
+            widths=0.6,
+            patch_artist=True,
+            boxprops={"facecolor": colour, "alpha": 0.6},
+            medianprops={"color": "black"},
+            flierprops={"markersize": 2, "markeredgecolor": GREY, "rasterized": True},
+        )
+        ax.set(title=title, ylim=(len(names) + 0.5, 0.5))
+    if len(shown) < placed.shape[1]:
+        axes[0, 0].set_title(f"Features ({len(shown)} of {placed.shape[1]:,})")
+    return figure

@@ -1,0 +1,146 @@
+"""Plots of rows and their clusters."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from dunsup.base import estimators_of
+from dunsup.describe import figure as number
+from dunsup.evaluate.inspection import require_clusterer
+from dunsup.evaluate.profiles import contrasts, means_and_spreads
+from dunsup.kernels.jit import Array
+from dunsup.pca.estimator import PCA
+from dunsup.plot import style
+from dunsup.plot.plane import plane_of
+from dunsup.plot.style import panel, panels, text
+
+
+def _own_centers(estimator: Any) -> Array | None:
+    """(k, features) in original units, for the models that have centres."""
+    return getattr(estimator, "cluster_centers_", getattr(estimator, "means_", None))
+
+
+def clusters(model: Any, data: Any = None, labels: str | None = None, ax: Any = None) -> Figure:
+    """Rows in the colours of their clusters, with each cluster's number at its centre.
+
+    `labels` is the column that names the rows, by default the index. Names show for up to 80 rows.
+    """
+    estimator = require_clusterer(model, "This plot")
+    found = style.sample_of(model, data, labels)
+    (_, groups, names), plane = style.assigned(found), plane_of(found)
+    figure, ax = panel(ax, 7.5, 5.8)
+    style.scatter(ax, plane.points, groups)
+    style.name_points(ax, plane.points, names)
+    own = _own_centers(estimator)
+    for cluster in np.unique(groups):
+        spot = plane.points[groups == cluster].mean(axis=0)
+        if own is not None and plane.axes is not None:
+            spot = (estimator._recipe.from_original(own[cluster]) - plane.origin) @ plane.axes
+        ring = {
+            "boxstyle": "circle,pad=0.25",
+            "facecolor": "white",
+            "edgecolor": style.colour(cluster),
+            "linewidth": 1.8,
+        }
+        ax.text(*spot, str(cluster), ha="center", va="center", weight="bold", size=9, bbox=ring)
+    ax.set(xlabel=plane.labels[0], ylabel=plane.labels[1])
+    if not plane.labels[1]:
+        ax.set(yticks=[], ylim=(-3, 3))
+    return figure
+
+
+def pairs(model: Any, data: Any = None, columns: Any = None, top: int = 6) -> Figure:
+    """A scatter-plot matrix of `columns`, or of the `top` features that most tell clusters apart.
+
+    Given data alone, as `pairs(data)`, it has no colours.
+    """
+    if not hasattr(model, "fit"):
+        model, data = PCA(1, columns=columns, scale=True, missing="mean").fit(model), model
+    first = estimators_of(model)[0]._recipe
+    inputs = [name for name in first.inputs if name not in first.levels]
+    found = style.sample_of(model, data, columns=inputs if columns is None else columns)
+    if not found.numeric:
+        raise ValueError("A scatter-plot matrix needs numeric columns.")
+    strength = found.sizes[1:] @ contrasts(found)[1:] ** 2
+    shown = np.sort(np.argsort(-strength.round(9), kind="stable")[: top if columns is None else 12])
+    rows = found.groups > 0
+    values, groups, count = found.numbers[rows][:, shown], found.groups[rows] - 1, len(shown)
+    figure, axes = panels(count, count, 2.4 + 1.4 * count, 1.2 + 1.4 * count, sharex="col")
+    for (i, j), ax in np.ndenumerate(axes):
+        ax.set_visible(j <= i)
+        if j < i:
+            style.scatter(ax, values[:, [j, i]], groups, 0.5)
+        elif j == i:
+            present, weights = np.isfinite(values[:, j]), found.weights[rows]
+            parts = [present & (groups == cluster) for cluster in range(groups.max() + 1)]
+            colours = list(map(style.colour, range(len(parts))))
+            given = {
+                "weights": [weights[part] for part in parts],
+                "color": colours,
+                "histtype": "stepfilled",
+            }
+            ax.hist([values[part, j] for part in parts], 20, stacked=True, **given)
+            ax.set_yticks([])
+        ax.tick_params(labelsize=7, labelleft=j == 0 and i > 0)
+        ax.set_xlabel(text(found.numeric[shown[j]].name, 20) if i == count - 1 else "", size=9)
+        ax.set_ylabel(text(found.numeric[shown[i]].name, 20) if j == 0 and i else "", size=9)
+    if len(found.sizes) > 2:
+        style.cluster_legend(figure, len(found.sizes) - 1)
+    return figure
+
+
+def centers(
+    model: Any, data: Any = None, columns: Any = None, top: int = 25, ax: Any = None
+) -> Figure:
+    """Each cluster's mean of the `top` variables that differ most, coloured by how far it stands out.
+
+    Without `data`, it shows the model's own centres, or the means of its sample.
+    """
+    estimator = require_clusterer(model, "This plot")
+    if data is None and (means := _own_centers(estimator)) is not None:
+        names, sizes, unit = (
+            list(estimator.feature_names_in_),
+            estimator.cluster_sizes_,
+            "of the centres",
+        )
+        gaps = means - np.average(means, 0, sizes)
+        scores = gaps / np.sqrt(np.average(gaps**2, 0, sizes) + 1e-300)
+        strength = np.average(gaps**2, 0, sizes) * estimator._recipe.factor**2
+    else:
+        recipe = estimators_of(model)[0]._recipe
+        found = style.sample_of(
+            model, data, columns=list(recipe.inputs) if columns is None else columns
+        )
+        plain = [j for j, leaf in enumerate(found.numeric) if leaf.kind == "number"]
+        names, sizes, unit = [found.numeric[j].name for j in plain], found.sizes[1:], "of all rows"
+        means, scores = means_and_spreads(found)[0][1:-1, plain], contrasts(found)[1:, plain]
+        strength = sizes @ scores**2
+    if not names:
+        raise ValueError("This plot needs numeric columns. For categories, see `profile`.")
+    shown, k = np.sort(np.argsort(-strength, kind="stable")[:top]), len(sizes)
+    figure, ax = panel(ax, min(3.6 + 0.75 * k, 11), 1.5 + 0.32 * len(shown))
+    image = ax.imshow(scores[:, shown].T, cmap="RdBu_r", vmin=-2.5, vmax=2.5, aspect="auto")
+    for (row, cluster), score in np.ndenumerate(scores[:, shown].T) if k <= 12 else ():
+        shade = "white" if abs(score) > 1.5 else "black"
+        ax.text(
+            cluster,
+            row,
+            number(means[cluster, shown[row]]),
+            ha="center",
+            va="center",
+            size=8,
+            color=shade,
+        )
+    ax.set_xticks(
+        range(0, k, k // 40 + 1), map(str, range(0, k, k // 40 + 1)), size=9 if k < 20 else 7
+    )
+    ax.set_yticks(range(len(shown)), [text(names[j]) for j in shown])
+    ax.set(
+        xlabel="Cluster",
+        title=f"The {len(shown)} of {len(names):,} variables that differ most"
+        * (len(shown) < len(names)),
+    )
+    bar = figure.colorbar(image, ax=ax, extend="both")
+    bar.set_label(f"From the mean, in standard\ndeviations {unit}", size=8)
+    return figure

@@ -1,0 +1,126 @@
+"""Probability ellipses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
+
+from dunsup.base import estimators_of
+from dunsup.kernels.jit import Array
+from dunsup.plot import style
+from dunsup.plot.plane import linear_view
+from dunsup.plot.style import GREY, RED, panel
+
+
+def _gaussians(estimator: Any) -> tuple[Array, Array, Array]:
+    """Weights, means and covariances in cleaned units."""
+    recipe = estimator._recipe
+    back = np.divide(1, recipe.factor, out=np.zeros(recipe.width), where=recipe.factor > 0)
+    if hasattr(estimator, "components_"):
+        axes = estimator.components_ * back
+        return (
+            np.ones(1),
+            estimator._model.mean[None],
+            (axes.T * estimator.explained_variance_ @ axes)[None],
+        )
+    if not hasattr(estimator, "covariances_"):
+        raise TypeError("This plot needs a GaussianMixture, a PCA, or a mean and a covariance.")
+    model = estimator._model
+    means = model.means[np.argsort(model.numbers)] * back + model.frame[0, : recipe.width]
+    slopes = recipe.slopes(means)
+    slopes[slopes == 0] = 1
+    return (
+        estimator.weights_,
+        means,
+        estimator.covariances_ / slopes[:, :, None] / slopes[:, None, :],
+    )
+
+
+def _draw(ax: Any, mean: Array, covariance: Array, levels: Sequence[float], colour: str) -> None:
+    sizes, vectors = np.linalg.eigh(covariance)
+    angle = np.degrees(np.arctan2(vectors[1, 0], vectors[0, 0]))
+    for level in levels:
+        width, height = 2 * np.sqrt(-2 * np.log(1 - level) * np.maximum(sizes, 0))
+        ax.add_patch(
+            Ellipse(
+                tuple(mean),
+                width,
+                height,
+                angle=angle,
+                fill=False,
+                color=colour,
+                linewidth=2.2 - 1.3 * level,
+            )
+        )
+    ax.plot(*mean, "+", color=colour, markersize=9)
+
+
+def ellipses(
+    model: Any = None,
+    data: Any = None,
+    labels: str | None = None,
+    levels: Sequence[float] = (0.5, 0.95),
+    ax: Any = None,
+    *,
+    mean: Any = None,
+    covariance: Any = None,
+) -> Figure:
+    """The regions that hold these shares of each Gaussian, over the rows if `data` is given.
+
+    It takes a mixture, a PCA (and adds its axes), or a `mean` and `covariance` of two variables,
+    which may also come first, as `ellipses(mean, covariance)`.
+    """
+    if not all(0 < level < 1 for level in levels):
+        raise ValueError(f"levels must lie between 0 and 1, not {levels}.")
+    if not hasattr(model, "fit"):
+        mean, covariance = (
+            np.asarray(x, float) for x in ((mean, covariance) if model is None else (model, data))
+        )
+        if mean.shape != (2,) or covariance.shape != (2, 2):
+            raise ValueError("Give a mean of 2 values, and a 2 by 2 covariance.")
+        figure, ax = panel(ax, 6.5, 5.5)
+        _draw(ax, mean, covariance, levels, style.BLUE)
+    else:
+        estimator = estimators_of(model)[-1]
+        weights, means, covariances = _gaussians(estimator)
+        if means.shape[1] < 2:
+            raise ValueError("Ellipses need at least two features.")
+        gaps = means - weights @ means
+        spread = np.tensordot(weights, covariances, 1) + gaps.T * weights @ gaps
+        names, origin, axes = linear_view(estimator, spread, weights @ means)
+        figure, ax = panel(ax, 7.5, 5.8)
+        if data is not None:
+            values, groups, rows = style.assigned(style.sample_of(model, data, labels))
+            style.scatter(ax, (values - origin) @ axes, groups)
+            style.name_points(ax, (values - origin) @ axes, rows)
+        for c, (center, matrix) in enumerate(
+            zip((means - origin) @ axes, covariances, strict=True)
+        ):
+            _draw(ax, center, axes.T @ matrix @ axes, levels, style.colour(c))
+            ax.annotate(
+                str(c) * (len(means) > 1), center, (5, 5), textcoords="offset points", weight="bold"
+            )
+        for j, vector in enumerate(getattr(estimator, "components_", ())[:2]):
+            step = (
+                vector
+                / np.where(estimator._recipe.factor > 0, estimator._recipe.factor, np.inf)
+                @ axes
+            )
+            tip = center + step * np.sqrt(
+                -2 * np.log(1 - max(levels)) * estimator.explained_variance_[j]
+            )
+            ax.annotate(
+                "",
+                tip,
+                center,
+                arrowprops={"arrowstyle": "->", "color": RED, "shrinkA": 0, "shrinkB": 0},
+            )
+            ax.annotate(f"PC{j + 1}", tip, (4, 4), textcoords="offset points", color=RED)
+        ax.set(xlabel=names[0], ylabel=names[1])
+    ax.set_title(
+        f"Ellipses hold {' and '.join(f'{level:.0%}' for level in levels)}", color=GREY, size=10
+    )
+    ax.autoscale_view()
+    return figure

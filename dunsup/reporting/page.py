@@ -1,0 +1,227 @@
+"""`report`: one self-contained HTML file."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+import numpy as np
+import pandas as pd
+
+from dunsup import __version__, plot
+from dunsup.base import estimators_of
+from dunsup.data.dataset import Dataset
+from dunsup.data.inputs import as_source
+from dunsup.data.output import check_apart
+from dunsup.data.storage import write_whole
+from dunsup.describe import as_text, figure, percentage, tables
+from dunsup.errors import listed
+from dunsup.evaluate.inspection import Inspection, inspect
+from dunsup.evaluate.profiles import distinctions, profile_of
+from dunsup.evaluate.silhouettes import silhouette_of
+from dunsup.plot import style
+from dunsup.reporting import wording
+
+_SAMPLE_ROWS = 4000
+_MOST_CLUSTERS, _MOST_CELLS = 100, (200, 40)
+
+
+class Picture(NamedTuple):
+    """A plot as a data URL, with how to read it."""
+
+    caption: str
+    url: str
+
+
+def _picture(caption: str, draw: Callable[..., Any], *arguments: Any) -> Picture:
+    # Text stays text in the SVG, so the reader's own fonts show every script.
+    settings = {
+        "svg.fonttype": "none",
+        "svg.hashsalt": "dunsup",
+        "text.usetex": False,
+        "text.parse_math": True,
+    }
+    with style.offscreen(), matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        content, unnamed = io.BytesIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        draw(*arguments).savefig(content, format="svg", dpi=130, metadata=unnamed)
+    return Picture(
+        caption, "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+    )
+
+
+def _component_pictures(pca: Any, found: Inspection | None) -> list[Picture]:
+    pictures = [
+        _picture("How much of the variation each component keeps.", plot.scree, pca),
+        _picture("How strongly each column counts in each component.", plot.loadings, pca),
+    ]
+    if found and pca.n_components_ > 1:
+        caption = "Rows on the first two components. A row lies in an arrow's direction when it is high in that column."
+        pictures.append(_picture(caption, plot.biplot, pca, found))
+    return pictures
+
+
+def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
+    sizes, total = found.sizes[1:], found.sizes[1:].sum()
+    stories = zip(range(_MOST_CLUSTERS), sizes, distinctions(found)[1:], strict=False)
+    pictures = [
+        _picture(
+            "A sample of the rows, flattened to two dimensions. Numbers mark the clusters' centres.",
+            plot.clusters,
+            model,
+            found,
+        )
+    ]
+    if any(leaf.kind == "number" for leaf in found.numeric):
+        pictures.insert(
+            0,
+            _picture(
+                "Each cluster's averages. Red is above the overall average, and blue below.",
+                plot.centers,
+                model,
+                found,
+            ),
+        )
+    if hasattr(estimator, "linkage_matrix_"):
+        pictures.append(
+            _picture(
+                "Groups that join low down are alike. The dashed line is the cut.",
+                plot.dendrogram,
+                estimator,
+            )
+        )
+    section = {
+        "stories": [
+            (
+                c,
+                style.colour(c),
+                figure(round(size) if size % 1 == 0 else size),
+                percentage(size / total),
+                size / sizes.max(),
+                phrases,
+            )
+            for c, size, phrases in stories
+        ],
+        "more": max(len(sizes) - _MOST_CLUSTERS, 0),
+        "pictures": pictures,
+        "evidence": [],
+    }
+    if np.count_nonzero(found.counts[1:]) > 1:
+        widths = silhouette_of(found)
+        section["separation"] = wording.separation(widths.average)
+        section["widths"] = _picture(
+            "A wide bar is a row that sits well in its cluster.", plot.silhouette, widths
+        )
+    if hasattr(estimator, "choice_"):
+        section["evidence"] = [
+            _picture(
+                "The counts that were compared. The dashed line is the choice.",
+                plot.choice,
+                estimator,
+            )
+        ]
+    elif len(getattr(estimator, "selection_", ())) > 1:
+        section["evidence"] = [
+            _picture("Each line is one assumption about the clusters' shapes.", plot.bic, estimator)
+        ]
+    return section
+
+
+def _profile_table(found: Inspection) -> pd.DataFrame:
+    table = profile_of(found).drop(columns=["distinguished_by", "medians_from_sample"])
+    cells = as_text(table)
+    for name in table.columns[table.columns.str.endswith("_top_share")]:
+        cells[name] = list(map(percentage, table[name]))
+    return cells.rename(index={-1: "unassigned"}).T
+
+
+def report(
+    model: Any,
+    data: Any,
+    path: str | os.PathLike[str],
+    title: str | None = None,
+    columns: Any = None,
+    sample_weight: Any = None,
+    storage_options: dict[str, Any] | None = None,
+) -> None:
+    """Write one HTML file, which needs no network, on a model and how it divides `data`.
+
+    It reads the data once. The file shows averages and common values of `columns`, and a
+    medoid's own values, so share it as you would share those.
+
+    Parameters
+    ----------
+    model : fitted estimator, or a Pipeline of them
+    data : any input
+    path : file or URL
+    title : str, optional
+    columns : names or globs, optional
+        The columns that describe the clusters. By default, all but identifiers and the index.
+    sample_weight : array or column name, optional
+    storage_options : dict, optional
+
+    Examples
+    --------
+    >>> import dunsup as du, tempfile
+    >>> rows = [[0, 1], [1, 0], [9, 9], [8, 9]]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     du.report(du.KMeans(2).fit(rows), rows, f"{folder}/report.html")
+    """
+    estimators, source, url = estimators_of(model), as_source(data), os.fspath(path)
+    first, last = estimators[0], estimators[-1]
+    check_apart(
+        url,
+        [location for location in source.locations() if url.endswith(location.rpartition("/")[2])],
+    )
+    is_clustering = hasattr(last, "cluster_sizes_")
+    size = min(_SAMPLE_ROWS, max(500, (1 << 22) // last._recipe.width))
+    found = inspect(model, source, size, columns if is_clustering else (), None, sample_weight)
+    pca = next((each for each in estimators if hasattr(each, "components_")), None)
+    details = {
+        f"{caption}": as_text(table.iloc[: _MOST_CELLS[0], : _MOST_CELLS[1]])
+        for each in estimators
+        for caption, table in tables(each).items()
+    }
+    if is_clustering:
+        note = "" if found.complete else " (medians are from a sample)"
+        details = {
+            f"Profile of each cluster{note}": _profile_table(found).iloc[
+                : _MOST_CELLS[0], : _MOST_CELLS[1]
+            ]
+        } | details
+    count = len(last.cluster_sizes_) if is_clustering else last.n_components_
+    noun = ("cluster" if is_clustering else "principal component") + "s" * (count > 1)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dunsup.reporting", "."), autoescape=True, trim_blocks=True
+    )
+    page = environment.get_template("page.html").render(
+        title=title or f"{count:,} {noun} in {int(found.counts.sum()):,} rows",
+        source=source.description,
+        methods=[wording.method(each) for each in estimators],
+        fitted=first.n_samples_,
+        dropped=first.n_dropped_,
+        unassigned=int(found.counts[0]),
+        inputs=listed(first._recipe.inputs, 40),
+        preparation=wording.preparation(first),
+        remarks=last._remarks(),
+        warnings=[message for each in estimators for message in each.warnings_],
+        why=wording.why(last),
+        count=f"{count:,} {noun}",
+        clusters=is_clustering and _clusters(model, last, found),
+        components=pca
+        and {
+            "kept": percentage(pca.explained_variance_ratio_.sum()),
+            "count": pca.n_components_,
+            "stories": wording.component_stories(pca),
+            "pictures": _component_pictures(pca, found if pca is last else None),
+        },
+        details=details,
+        version=__version__,
+    )
+    if storage_options is None and isinstance(data, Dataset):
+        storage_options = data.options_for(url)
+    write_whole(url, page.encode(errors="replace"), storage_options)
