@@ -8,7 +8,7 @@ from importlib import import_module
 
 from threadpoolctl import threadpool_info
 
-SUITES = ["pca", "kmeans", "mixture", "pairwise"]
+SUITES = ["pca", "kmeans", "mixture", "pairwise", "evaluate", "reading"]
 
 if __name__ == "__main__":
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

@@ -87,3 +87,25 @@ def cli(monkeypatch, capsys):
         return subprocess.CompletedProcess(arguments, stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3_server, request):
+    """A new bucket's URL, and the options that reach it."""
+    import uuid
+
+    import s3fs
+
+    options = {"key": "dummy-key-id", "secret": "dummy-secret-value", "endpoint_url": s3_server}
+    s3fs.S3FileSystem(**options).mkdir(name := uuid.uuid4().hex)
+    return f"s3://{name}", options

@@ -108,6 +108,11 @@ def test_the_randomized_solver_reaches_a_variance_share(rng):
     assert_allclose(sketched.components_, exact.components_, atol=1e-3)
 
 
+def test_constant_data_has_no_variance_and_says_so():
+    with pytest.warns(du.DunsupWarning, match="constant"):
+        assert du.PCA(whiten=True).fit_transform(np.ones((5, 2))).tolist() == [[0, 0]] * 5
+
+
 def test_lazy_inverse_transform_keeps_dropped_rows(rng):
     values = rng.normal(size=(100, 3))
     values[7, 1] = np.nan
@@ -122,7 +127,6 @@ def test_lazy_inverse_transform_keeps_dropped_rows(rng):
     [
         (4, np.eye(3), "4 components in 3 feature"),
         (3, np.eye(3)[:2], "3 components in 2 usable rows"),
-        (None, np.ones((5, 2)), "constant"),
         (1.5, np.eye(3), "n_components"),
         (0, np.eye(3), "n_components"),
     ],

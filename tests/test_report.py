@@ -68,7 +68,7 @@ def test_names_stay_text_in_a_real_browser(shops, tmp_path):
     lake = write_lake(frame, tmp_path / "<b>lake")
     du.report(du.KMedoids(3, metric="gower").fit(lake), lake, page := tmp_path / "report.html")
     # Without its content policy, so that this tests the escaping itself.
-    check = "<script>onload = () => document.body.id = 'drawn' + [...document.images].filter(i => i.naturalWidth).length</script>"
+    check = "<script>onload=()=>document.body.id='drawn'+[...document.images].filter(i=>i.naturalWidth).length</script>"
     page.write_text(re.sub("<meta http-equiv.*>", "", page.read_text()) + check)
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync --dump-dom" + " --no-sandbox" * (

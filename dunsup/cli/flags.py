@@ -24,7 +24,11 @@ class Input:
     """Which rows to read."""
 
     data: Annotated[
-        list[str], Argument(help="Parquet files, folders, globs or URLs.", metavar="DATA...")
+        list[str],
+        Argument(
+            help="Parquet files, folders, globs or URLs; a Delta table; or a CSV file.",
+            metavar="DATA...",
+        ),
     ]
     where: Annotated[
         list[str] | None,
@@ -33,6 +37,16 @@ class Input:
             "Use only these rows, as in 'month<=6' or 'origin in JFK,LGA'. Repeats as AND.",
             metavar="TEST",
         ),
+    ] = None
+    delimiter: Annotated[
+        str | None,
+        flag("Input", "A CSV file's delimiter. By default, it is detected.", metavar="CHAR"),
+    ] = None
+    decimal: Annotated[str, flag("Input", "A CSV file's decimal mark.", metavar="CHAR")] = "."
+    encoding: Annotated[str, flag("Input", "A CSV file's encoding.", metavar="NAME")] = "utf-8"
+    header: Annotated[
+        bool | None,
+        flag("Input", "Whether a CSV file's first row names the columns.", "--header/--no-header"),
     ] = None
 
 

@@ -1,7 +1,7 @@
 """What the commands do: read, fit, print and write."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pandas as pd
@@ -16,7 +16,8 @@ from dunsup.data.inputs import as_source
 from dunsup.data.output import OutputFolder, check_apart
 from dunsup.data.select import match_columns
 from dunsup.data.source import Source
-from dunsup.data.storage import locate, shown
+from dunsup.data.storage import locate, shown, written_after
+from dunsup.saving.archive import packed
 
 MODEL, ROWS, REPORT = "model.dunsup", "rows", "report.html"
 
@@ -26,7 +27,10 @@ def _opened(given: Input, output: Output, machine: Machine, files: list[str]) ->
     """The data, once it is known that the output can be written: a long fit must not be wasted."""
     with dunsup.configure(cache=machine.cache, threads=machine.threads):
         filters = [parsing.condition(text) for text in given.where or ()]
-        source = as_source(dunsup.Dataset(given.data, filters=filters))
+        text = {
+            name: getattr(given, name) for name in ("delimiter", "decimal", "encoding", "header")
+        }
+        source = as_source(dunsup.Dataset(given.data, filters=filters, **text))
         match_columns(source, parsing.names(output.keep), "--keep")
         if output.out is not None:
             keys = parsing.names(output.partition_by) or []
@@ -50,30 +54,35 @@ def _overwrite(output: Output) -> bool | str:
     return "partitions" if output.overwrite_partitions else output.overwrite
 
 
-def _write_rows(model: Any, source: Source, output: Output) -> dict[str, Any]:
-    written = dunsup.write(
-        model,
-        source,
-        _place(output, ROWS),
-        parsing.names(output.keep),
-        output.prefix,
-        output.vector,
-        partition_by=parsing.names(output.partition_by),
-        overwrite=_overwrite(output),
-    )
+def _write(
+    model: Any, source: Source, output: Output, files: dict[str, bytes], weight: str | None
+) -> dict[str, Any]:
+    """The rows, the report and any other files appear together, or not at all."""
+    if output.report:
+        from dunsup.reporting.page import rendered
+
+        files = files | {REPORT: rendered(model, source, None, None, weight)}
+    with ExitStack() as drafts:
+        for name, content in files.items():
+            drafts.enter_context(written_after(_place(output, name), content))
+        written = dunsup.write(
+            model,
+            source,
+            _place(output, ROWS),
+            parsing.names(output.keep),
+            output.prefix,
+            output.vector,
+            partition_by=parsing.names(output.partition_by),
+            overwrite=_overwrite(output),
+        )
     if not output.json:
         unassigned = (
             f", of which {written.unassigned:,} are unassigned" if written.unassigned else ""
         )
         print(f"Wrote {written.rows:,} rows to {shown(_place(output, ROWS))}{unassigned}.")
+        for name in files:
+            print(f"The {name.partition('.')[0]} is {shown(_place(output, name))}")
     return written._asdict()
-
-
-def _write_report(model: Any, source: Source, output: Output, weight: str | None) -> None:
-    if output.report:
-        dunsup.report(model, source, _place(output, REPORT), sample_weight=weight)
-        if not output.json:
-            print(f"The report is {shown(_place(output, REPORT))}.")
 
 
 def fit(
@@ -115,11 +124,7 @@ def fit(
         for estimator in () if output.json else estimators:
             printing.print_fit(estimator)
         if output.out is not None:
-            result["written"] = _write_rows(model, source, output)
-            dunsup.save(model, _place(output, MODEL))
-            if not output.json:
-                print(f"Saved the model as {shown(_place(output, MODEL))}.")
-            _write_report(model, source, output, weight)
+            result["written"] = _write(model, source, output, {MODEL: packed(model)}, weight)
     if output.json:
         printing.print_json(result)
 
@@ -130,8 +135,7 @@ def apply(path: str, given: Input, output: Output, machine: Machine) -> None:
         raise ValueError("apply needs --out, the folder to write the rows to.")
     model = dunsup.load(path)
     with _opened(given, output, machine, [REPORT]) as source:
-        written = _write_rows(model, source, output)
-        _write_report(model, source, output, None)
+        written = _write(model, source, output, {}, None)
     if output.json:
         printing.print_json({"written": written})
     elif written["clusters"]:

@@ -348,8 +348,14 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that `finally` cleans up
     try:
         app(prog_name="dunsup")
-    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+    except Exception as error:
         if os.environ.get("DUNSUP_DEBUG"):
             raise
-        _say("Error", error if str(error) else type(error).__name__)
+        is_ours = isinstance(
+            error, ValueError | TypeError | OSError | MemoryError | ImportError
+        ) and str(error)
+        _say(
+            "Error",
+            error if is_ours else f"{type(error).__name__}: {error} (DUNSUP_DEBUG=1 shows more)",
+        )
         sys.exit(1)

@@ -10,7 +10,7 @@ from dunsup.cli.flags import Preparation, Sampling
 _TEST = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>|\snot in\s|\sin\s)\s*(.*)", re.DOTALL)
 _PARAMETER = re.compile(
     r"\b(columns|exclude|missing|one_hot|unknown|scale|overwrite|prefix|keep|partition_by|solver"
-    r"|max_iter|sample_size|metric|linkage|fuzziness|delimiter|decimal|encoding|covariance_type)"
+    r"|max_iter|sample_size|metric|linkage|fuzziness|delimiter|decimal|encoding|covariance_type|header|checkpoint)"
     r"=(\[[^]]*\]|'[^']*'|[\w]+|)"
 )
 
@@ -122,6 +122,8 @@ def in_flags(message: str) -> str:
     """A message with its Python parameters, such as `missing='drop'`, spelt as flags."""
 
     def spelt(match: re.Match[str]) -> str:
+        if match[2] == "False":
+            return f"--no-{match[1]}"
         value = "" if match[2] == "True" else re.sub(r"', '", ",", match[2].strip("[]")).strip("'")
         value = repr(value) if " " in value else value
         return f"--{match[1].replace('_', '-')} {value}".strip()

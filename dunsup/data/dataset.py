@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from dunsup.errors import listed
@@ -12,7 +12,7 @@ Location = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Dataset:
-    """A Parquet table, and which part of it to use. Nothing is read until it is needed.
+    """A Parquet or Delta table or a CSV file, and which part of it to use. Nothing is read until it is needed.
 
     Parameters
     ----------
@@ -24,6 +24,10 @@ class Dataset:
         The operators are ==, !=, <, <=, >, >=, "in" and "not in". A null passes none of them.
     storage_options : dict, optional
         Passed to fsspec, for example an endpoint and keys. They are never saved or shown.
+    delimiter, decimal, encoding : str
+        For a CSV file. The delimiter is detected unless it is given.
+    header : bool, optional
+        Whether a CSV file's first row names the columns. It must be given if that row is all numbers.
 
     Examples
     --------
@@ -36,6 +40,11 @@ class Dataset:
     columns: Sequence[str] | None = None
     filters: Sequence[Any] | None = None
     storage_options: dict[str, Any] | None = field(default=None, repr=False)
+    _: KW_ONLY
+    delimiter: str | None = None
+    decimal: str = "."
+    encoding: str = "utf-8"
+    header: bool | None = None
 
     @property
     def urls(self) -> list[str]:

@@ -1,6 +1,7 @@
 """From whatever the user passed to a `Source`."""
 
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from dunsup.data.arrays import ArraySource, DaskArraySource
 from dunsup.data.dataset import Dataset
 from dunsup.data.frames import DaskFrameSource, FrameSource, TableSource
 from dunsup.data.source import Source
+from dunsup.errors import DataError
 
 
 def as_source(data: Any) -> Source:
@@ -41,6 +43,17 @@ def _is_location(data: Any) -> bool:
 
 
 def _open(dataset: Dataset) -> Source:
+    if any(
+        re.search(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zip))?$", url, re.IGNORECASE)
+        for url in dataset.urls
+    ):
+        from dunsup.data.text import CsvSource
+
+        if len(dataset.urls) > 1:
+            raise DataError(
+                "CSV is read one file at a time. Convert the files to Parquet to use them together."
+            )
+        return CsvSource(dataset)
     from dunsup.data.lake import LakeSource
     from dunsup.data.listing import list_files
 

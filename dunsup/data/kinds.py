@@ -7,6 +7,10 @@ from pyarrow import types
 
 Kind = Literal["number", "boolean", "time", "category", "vector", "struct", "other"]
 
+#: Text that a person would read as a number, in any of the usual spellings.
+NUMBER_LIKE = (
+    r"^\s*[-+(−]?[$€£]?\s*([0-9][0-9,.'\p{Zs}]*|[.,][0-9]+)([eE][-+]?[0-9]+)?\s*[%)$€£]?\s*$"
+)
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 

@@ -89,7 +89,7 @@ class LakeSource(Source):
 
     def type_of(self, column: str) -> pa.DataType:
         if column not in self._types:
-            return partition_type(self._keys[column])
+            return self._listing.key_types.get(column) or partition_type(self._keys[column])
         found = self._types[column]
         if len(found) == 1 and pa.types.is_primitive(only := next(iter(found))):
             return only

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from fsspec import AbstractFileSystem
 
+from dunsup.data.formats import delta_roots, live_files
 from dunsup.data.storage import is_local, locate, shown, version_of
 from dunsup.errors import DataError
 
@@ -34,6 +35,7 @@ class Listing:
     filesystem: AbstractFileSystem
     files: list[File]
     folders: list[str]  # where any new file would join the table
+    key_types: dict[str, Any]  # of the partition values, where a log states them
 
 
 def table_root(folder: str) -> str:
@@ -45,34 +47,62 @@ def list_files(urls: list[str], options: dict[str, Any] | None) -> Listing:
     """Expand files, folders and globs. Each is sorted naturally, and a list keeps its order."""
     if not urls:
         raise DataError("The list of paths is empty.")
-    files: dict[str, File] = {}
-    folders = []
     located = [locate(url, options) for url in urls]
     filesystem = located[0][0]
+    files: dict[str, File] = {}
+    folders: list[str] = []
+    key_types: dict[str, Any] = {}
     for url, (other, path) in zip(urls, located, strict=True):
         if type(other) is not type(filesystem):
             raise DataError(f"{shown(url)} and {shown(urls[0])} are on different file systems.")
-        is_pattern = glob.has_magic(path) and not filesystem.exists(path)
-        base = posixpath.dirname(re.split(r"[*?[]", path)[0]) if is_pattern else path
-        matches = filesystem.glob(path, detail=True) if is_pattern else _lookup(filesystem, path)
-        if not matches:
+        base, matched, everything = _expand(filesystem, path)
+        if not everything and not matched:
             raise FileNotFoundError(f"No file or folder at {shown(url)}.")
-        found: dict[str, Any] = {}
-        for match, info in matches.items():
-            if is_hidden(match[len(base) :]):
-                continue
-            if info["type"] == "directory" or (info.get("islink") and filesystem.isdir(match)):
-                folders.append(match)
-                found.update(_walk(filesystem, match))
-            else:
-                found[match] = _followed(filesystem, info)
-        if is_pattern and glob.has_magic(posixpath.dirname(path)):
-            folders.append(base)
-        root = table_root(base if base not in found else posixpath.dirname(base))
-        for name in sorted(found, key=_natural):
-            if found[name]["size"]:
-                files[name] = File(name, version_of(found[name]), _keys(name[len(root) :]))
-    return Listing(filesystem, list(files.values()), folders)
+        folders += matched
+        is_file = base in everything
+        root = table_root(posixpath.dirname(base) if is_file else base)
+        keys = {
+            name: _keys(name[len(root) :])
+            for name in everything
+            if not is_hidden(name[len(base) :]) and everything[name]["size"]
+        }
+        # A file that is named outright is wanted, whether or not a table's log lists it.
+        roots = (
+            ()
+            if is_file
+            else {root, *(table_root(posixpath.dirname(name)) for name in keys if base != path)}
+        )
+        for table in delta_roots(filesystem, roots, () if is_file else everything):
+            live, types = live_files(filesystem, table, options)
+            if lost := [name for name in live if name not in keys and table.startswith(path)]:
+                raise DataError(
+                    f"The Delta table lists {shown(lost[0])}, which is not in its folder."
+                )
+            keys = {
+                n: live.get(n, own)
+                for n, own in keys.items()
+                if n in live or not n.startswith(f"{table}/")
+            }
+            key_types |= types
+        for name in sorted(keys, key=_natural):
+            files[name] = File(name, version_of(everything[name]), keys[name])
+    return Listing(filesystem, list(files.values()), folders, key_types)
+
+
+def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, list[str], dict[str, Any]]:
+    """The part of `path` before any wildcard, the folders that it takes in, and all their files."""
+    is_pattern = glob.has_magic(path) and not filesystem.exists(path)
+    base = posixpath.dirname(re.split(r"[*?[]", path)[0]) if is_pattern else path
+    matches = filesystem.glob(path, detail=True) if is_pattern else _lookup(filesystem, path)
+    folders = [base] if matches and glob.has_magic(posixpath.dirname(path)) else []
+    files: dict[str, Any] = {}
+    for match, info in matches.items():
+        if (target := _followed(filesystem, info))["type"] == "directory":
+            folders.append(match)
+            files.update(_walk(filesystem, match))
+        else:
+            files[match] = target
+    return base, folders, files
 
 
 def _lookup(filesystem: AbstractFileSystem, path: str) -> dict[str, Any]:
@@ -91,8 +121,6 @@ def _followed(filesystem: AbstractFileSystem, info: dict[str, Any]) -> dict[str,
 
 def _walk(filesystem: AbstractFileSystem, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
     for path, info in filesystem.find(folder, detail=True).items():
-        if is_hidden(path[len(folder) :]):
-            continue
         target = _followed(filesystem, info)
         if target["type"] == "directory":
             yield from _walk(filesystem, path) if info.get("islink") else ()

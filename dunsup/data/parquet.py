@@ -39,9 +39,9 @@ class Piece:
 
 @contextmanager
 def open_parquet(
-    filesystem: AbstractFileSystem, file: File, **options: Any
+    filesystem: AbstractFileSystem, file: File, coded: Sequence[str] = (), **options: Any
 ) -> Iterator[pq.ParquetFile]:
-    """Open a file. Arrow's errors do not say which file is damaged, so this does."""
+    """Open a file, to read `coded` text as dictionaries. Unlike Arrow's, these errors name it."""
     local = is_local(filesystem)
     try:
         with (
@@ -49,6 +49,9 @@ def open_parquet(
             if local
             else filesystem.open(file.path, cache_type="none") as handle
         ):
+            if coded:
+                metadata = pq.read_metadata(handle)
+                options |= {"metadata": metadata, "read_dictionary": _with_dictionaries(metadata, coded)}
             yield pq.ParquetFile(handle, coerce_int96_timestamp_unit="us", **options)
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
@@ -58,6 +61,14 @@ def open_parquet(
             f"Cannot read {shown(file.path)} as Parquet; it may be truncated or damaged. "
             f"Restore or remove it. ({str(error).strip()})"
         ) from None
+
+
+def _with_dictionaries(metadata: pq.FileMetaData, names: Sequence[str]) -> list[str]:
+    """Those of the columns that Arrow can read as dictionaries, which it cannot from DELTA pages."""
+    leaves = [j for j in range(metadata.num_columns) if metadata.schema.column(j).path in names]
+    chunks = (metadata.row_group(g).column(j) for g in range(metadata.num_row_groups) for j in leaves)
+    spoilt = {c.path_in_schema for c in chunks if any(e.startswith("DELTA") for e in c.encodings)}
+    return [name for name in names if name not in spoilt]
 
 
 def check_unchanged(filesystem: AbstractFileSystem, file: File) -> None:
@@ -132,7 +143,7 @@ class ParquetReader:
         with open_parquet(
             self.filesystem,
             piece.file,
-            read_dictionary=coded,
+            coded,
             pre_buffer=fetched,
             buffer_size=0 if fetched else buffer,
         ) as file:

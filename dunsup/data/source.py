@@ -70,6 +70,10 @@ class Source(ABC):
         """A sentence on where these columns' missing values come from, if that is known."""
         return ""
 
+    def why_text(self, column: str) -> str:
+        """Sentences on why a column of numbers was read as text, if it was."""
+        return ""
+
     def why_empty(self) -> str:
         """A sentence on why there may be no rows, if that is known."""
         return ""

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dunsup.data.encode import UNSEEN, as_levels
-from dunsup.data.kinds import is_text
+from dunsup.data.kinds import NUMBER_LIKE, is_text
 from dunsup.data.select import Leaf, Leaves, field_of
 from dunsup.data.source import Source
 from dunsup.errors import DataError, check_choice, listed
@@ -18,7 +18,6 @@ from dunsup.prepare.features import check_kind, example
 from dunsup.prepare.training import Training
 
 KINDS = ["numeric", "nominal", "ordinal", "symmetric", "asymmetric"]
-_NUMBER = r"^\s*[-+]?[$€£]?\s*([0-9][0-9,. ]*|[.,][0-9]+)([eE][-+]?[0-9]+)?\s*%?\s*$"
 _NOTHING = r"(?i)^\s*(|na|n/a|#n/a|nan|null|none|missing|unknown|-+|\?|\.)\s*$"
 
 
@@ -78,13 +77,21 @@ class Gower:
         self, source: Source, leaves: Sequence[Leaf]
     ) -> tuple[list[str], dict[str, pa.Array]]:
         """How a `Training` should encode each leaf, and the levels whose order is known."""
-        _, given = self._given(source, leaves)
+        declared, given = self._given(source, leaves)
         encodings: list[str] = []
         levels = {}
         for leaf, kind in zip(leaves, self.kinds(source, leaves), strict=True):
             check_kind(
                 source, leaf, ("number", "boolean", "time", *["category"] * (kind != "numeric"))
             )
+            if (
+                leaf.name not in declared
+                and leaf.kind == "category"
+                and (cause := source.why_text(leaf.column))
+            ):
+                raise DataError(
+                    f"{cause} If they are codes, say so with Gower(types={{{leaf.name!r}: 'nominal'}})."
+                )
             encodings.append(leaf.kind if kind == "numeric" else "category")
             if leaf.name in given and kind != "numeric":
                 levels[leaf.name] = _typed_levels(leaf, given[leaf.name])
@@ -158,7 +165,7 @@ def _check_levels(
     if not is_given and is_text(leaf.type) and leaf.kind == "category":
         some = levels.take(np.arange(0, len(levels), len(levels) // 5000 + 1))
         some = some.filter(pc.invert(pc.match_substring_regex(some, _NOTHING)))
-        numbers = some.filter(pc.match_substring_regex(some, _NUMBER))
+        numbers = some.filter(pc.match_substring_regex(some, NUMBER_LIKE))
         if len(numbers) > 0.9 * len(some):
             raise DataError(
                 f"Column {leaf.name!r} holds numbers stored as text, such as {numbers[0].as_py()!r}, which "

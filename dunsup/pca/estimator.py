@@ -129,13 +129,11 @@ class PCA(Transformer):
         most = min(training.recipe.width, max(seen.rows, round(seen.weight)))
         if seen.rows < 2:
             raise DataError("PCA needs at least 2 usable rows, and the data has 1 (n_samples=1).")
-        if not (total := training.total_squares):
-            raise DataError("Every feature is constant, so there is no variance to analyse.")
         if (self._count or 0) > most:
             raise DataError(f"Cannot find {self._count} components in {seen.rows} usable rows.")
         if self._count is not None or isinstance(self.n_components, str | None):
             return self._count or most
-        reached = np.cumsum(squares) >= float(self.n_components) * total * (1 - 1e-12)
+        reached = np.cumsum(squares) >= float(self.n_components) * training.total_squares * (1 - 1e-12)
         return min(most, int(reached.argmax()) + 1 if reached.any() else max(16, len(squares) + 1))
 
     def _check_width(self, training: Training, copies: int) -> None:
@@ -172,7 +170,7 @@ class PCA(Transformer):
                 f"Cross-validation needs {2 * validation.FOLDS} rows, and there are {seen.rows}."
             )
         factor = training.recipe.factor * (seen.low < seen.high)
-        errors = validation.held_out_errors(folds, factor) / training.total_squares
+        errors = validation.held_out_errors(folds, factor) / (training.total_squares or 1.0)
         count = int(np.argmax(errors <= errors.min() + 1e-12))
         if count == 0:
             training.warn(
@@ -203,6 +201,8 @@ class PCA(Transformer):
 
     def _attributes(self, training: Training, values: Array, vectors: Array) -> Fitted:
         recipe, seen = training.recipe, training.moments
+        if not training.total_squares:
+            training.warn("Every feature is constant, so the components are arbitrary.")
         # Equal loadings, as two scaled columns have, must not leave the sign to rounding.
         sizes = np.abs(vectors)
         largest = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - 1e-7)).argmax(axis=1)
@@ -224,7 +224,7 @@ class PCA(Transformer):
             "_model": Projection(seen.mean, recipe.factor, vectors, spread),
             "components_": vectors,
             "explained_variance_": variance,
-            "explained_variance_ratio_": values**2 / training.total_squares,
+            "explained_variance_ratio_": values**2 / (training.total_squares or 1.0),
             "singular_values_": values,
             "mean_": recipe.to_original(seen.mean),
             "scale_": scale,

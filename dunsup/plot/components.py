@@ -35,7 +35,9 @@ def scree(model: Any, ax: Any = None) -> Figure:
     figure, ax = panel(ax)
     numbers = np.arange(1, len(shares) + 1)
     ax.bar(numbers, shares, 0.8 if len(shares) < 60 else 1.0, color=BLUE, label="Share")
-    ax.plot(
+    # Beside a line that climbs to 100%, small shares would be too flat to read.
+    line = ax.twinx() if shares.max() < 0.15 else ax
+    line.plot(
         numbers,
         np.cumsum(shares),
         color=ORANGE,
@@ -45,12 +47,13 @@ def scree(model: Any, ax: Any = None) -> Figure:
     ax.set(
         xlabel="Component",
         ylabel="Variance explained",
-        ylim=(0, 1.03),
         xlim=(0.4, len(shares) + 0.6),
     )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(frameon=False, loc="center right")
+    line.set(ylim=(0, 1.03), ylabel="Variance explained" if line is ax else "Cumulative")
+    for each in (ax, line):
+        each.yaxis.set_major_formatter(PercentFormatter(1))
+    line.legend(handles=[ax.containers[0], *line.lines], frameon=False, loc="center right")
     return figure
 
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from dunsup.base import estimators_of
 from dunsup.describe import figure as number
-from dunsup.evaluate.inspection import require_clusterer
+from dunsup.evaluate.inspection import Inspection, require_clusterer
 from dunsup.evaluate.profiles import contrasts, means_and_spreads
 from dunsup.kernels.jit import Array
 from dunsup.pca.estimator import PCA
@@ -90,6 +90,12 @@ def pairs(model: Any, data: Any = None, columns: Any = None, top: int = 6) -> Fi
     return figure
 
 
+def plain_numbers(found: Inspection) -> list[int]:
+    """The numeric columns that are not times, and that vary."""
+    spreads = means_and_spreads(found)[1][-1]
+    return [j for j, leaf in enumerate(found.numeric) if leaf.kind == "number" and spreads[j] > 0]
+
+
 def centers(
     model: Any, data: Any = None, columns: Any = None, top: int = 25, ax: Any = None
 ) -> Figure:
@@ -112,7 +118,7 @@ def centers(
         found = style.sample_of(
             model, data, columns=list(recipe.inputs) if columns is None else columns
         )
-        plain = [j for j, leaf in enumerate(found.numeric) if leaf.kind == "number"]
+        plain = plain_numbers(found)
         names, sizes, unit = [found.numeric[j].name for j in plain], found.sizes[1:], "of all rows"
         means, scores = means_and_spreads(found)[0][1:-1, plain], contrasts(found)[1:, plain]
         strength = sizes @ scores**2

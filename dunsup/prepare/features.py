@@ -70,6 +70,8 @@ def check_kind(source: Source, leaf: Leaf, kinds: Collection[str], fitted: bool 
     """Refuse a column that is not of one of these kinds."""
     if leaf.kind in kinds or pa.types.is_null(leaf.type):
         return
+    if leaf.kind == "category" and (cause := source.why_text(leaf.column)):
+        raise DataError(cause)
     fix = f"Leave it out with exclude=[{leaf.name!r}] or columns="
     if fitted:
         fix = "Convert it to the type that it had at fit"

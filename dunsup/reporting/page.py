@@ -17,6 +17,7 @@ from dunsup.base import estimators_of
 from dunsup.data.dataset import Dataset
 from dunsup.data.inputs import as_source
 from dunsup.data.output import check_apart
+from dunsup.data.source import Source
 from dunsup.data.storage import write_whole
 from dunsup.describe import as_text, figure, percentage, tables
 from dunsup.errors import listed
@@ -24,6 +25,7 @@ from dunsup.evaluate.inspection import Inspection, inspect
 from dunsup.evaluate.profiles import distinctions, profile_of
 from dunsup.evaluate.silhouettes import silhouette_of
 from dunsup.plot import style
+from dunsup.plot.rows import plain_numbers
 from dunsup.reporting import wording
 
 _SAMPLE_ROWS = 4000
@@ -76,7 +78,7 @@ def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
             found,
         )
     ]
-    if any(leaf.kind == "number" for leaf in found.numeric):
+    if plain_numbers(found):
         pictures.insert(
             0,
             _picture(
@@ -171,12 +173,21 @@ def report(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     du.report(du.KMeans(2).fit(rows), rows, f"{folder}/report.html")
     """
-    estimators, source, url = estimators_of(model), as_source(data), os.fspath(path)
-    first, last = estimators[0], estimators[-1]
+    source, url = as_source(data), os.fspath(path)
     check_apart(
-        url,
-        [location for location in source.locations() if url.endswith(location.rpartition("/")[2])],
+        url, [place for place in source.locations() if url.endswith(place.rpartition("/")[2])]
     )
+    if storage_options is None and isinstance(data, Dataset):
+        storage_options = data.options_for(url)
+    write_whole(url, rendered(model, source, title, columns, sample_weight), storage_options)
+
+
+def rendered(
+    model: Any, source: Source, title: str | None, columns: Any, sample_weight: Any
+) -> bytes:
+    """The content of a report."""
+    estimators = estimators_of(model)
+    first, last = estimators[0], estimators[-1]
     is_clustering = hasattr(last, "cluster_sizes_")
     size = min(_SAMPLE_ROWS, max(500, (1 << 22) // last._recipe.width))
     found = inspect(model, source, size, columns if is_clustering else (), None, sample_weight)
@@ -222,6 +233,4 @@ def report(
         details=details,
         version=__version__,
     )
-    if storage_options is None and isinstance(data, Dataset):
-        storage_options = data.options_for(url)
-    write_whole(url, page.encode(errors="replace"), storage_options)
+    return page.encode(errors="replace")

@@ -38,11 +38,12 @@ def save(
     ...     du.load(f"{folder}/model.dunsup").predict([[8.0]])
     array([1], dtype=int32)
     """
+    write_whole(path, packed(model), storage_options)
+
+
+def packed(model: Any) -> bytes:
+    """The content of a model's file."""
     estimators_of(model)
-    write_whole(path, _packed(model), storage_options)
-
-
-def _packed(model: Any) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
 

@@ -1,0 +1,428 @@
+import datetime
+import decimal
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import dask
+import deltalake
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dunsup as du
+from dunsup.data.inputs import as_source
+from dunsup.data.source import Request
+from tests.helpers import ABC, SHARED, any_units, needs_shared, write_lake
+
+pytestmark = [any_units, pytest.mark.filterwarnings("ignore:.*(were dropped|is constant)")]
+LAKES = SHARED / "lakes"
+CASES = json.loads((LAKES / "manifest.json").read_text())["cases"] if LAKES.exists() else []
+
+
+def rows_of(data, keep=None):
+    """Every row, as `write` would see it."""
+    source = as_source(data)
+    blocks, opener = source.blocks(Request(tuple(keep or source.roles), 8, 64))
+    return pa.concat_tables(table for part in blocks.parts for table in opener(part))
+
+
+def put(path, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path)
+
+
+@needs_shared
+@pytest.mark.parametrize("case", CASES or [None], ids=lambda case: case and case["name"])
+def test_real_writers_lakes(case, tmp_path):
+    path = LAKES / case["path"]
+    pca = du.PCA(columns=case["columns"], missing="drop").fit(path)
+    assert pca.n_samples_ == case["complete_rows"]
+    assert_allclose(pca.mean_, case["mean"], rtol=1e-7)
+    assert_allclose(pca.explained_variance_ @ pca.components_**2, case["variance"], rtol=1e-6)
+    out = tmp_path / "out"
+    assert du.write(pca, path, out)[:2] == (
+        case["rows"],
+        case["rows"] - case["complete_rows"],
+    )
+    assert len(du.augment(pca, path).compute()) == case["rows"]
+    written = pd.read_parquet(out)
+    assert (
+        len(written)
+        == len(pl.read_parquet(out))
+        == len(duckdb.read_parquet(f"{out}/*.parquet").fetchnumpy()["PC1"])
+    )
+    for column, counts in (case.get("categories") or {}).items():
+        assert written[column].value_counts().loc[lambda n: n > 0].to_dict() == counts
+        model = du.PCA(columns=column, one_hot=column, missing="drop").fit(path)
+        assert_allclose(model.mean_ * model.n_samples_, [counts[level] for level in sorted(counts)])
+    if case["rows"] == 1200:
+        clean = pd.read_parquet(LAKES / "clean.parquet").set_index("id").loc[written["id"]]
+        expected = (
+            clean[["dep_delay", "arr_delay", "air_time", "distance", "speed"]] - pca.mean_
+        ) @ pca.components_[0]
+        assert_allclose(written["PC1"], expected, atol=1e-3)
+        assert written["id"].is_unique and written["time_hour"].notna().all()
+        du.report(
+            du.KMedoids(3, metric="gower", exclude="id").fit(path), path, tmp_path / "report.html"
+        )
+
+
+def test_partition_values_keep_their_meaning(tmp_path):
+    for value, x in [
+        ("007", 1.0),
+        ("7", 2.0),
+        ("a%2Fb%20c", 3.0),
+        ("__HIVE_DEFAULT_PARTITION__", 4.0),
+    ]:
+        for month in ("02", "11"):
+            put(tmp_path / f"code={value}/month={month}/000000_0", x=[x])
+    assert set(rows_of(tmp_path)["code"].to_pylist()) == {"007", "7", "a/b c", None}
+    for test, expected in [
+        (("code", "==", "007"), {1}),
+        (("code", "==", 7), {2}),
+        (("code", "!=", "7"), {1, 3}),
+        (("code", "in", ["a/b c", "z"]), {3}),
+    ]:
+        assert set(rows_of(du.Dataset(tmp_path, filters=[test]))["x"].to_pylist()) == expected
+    assert (
+        rows_of(du.Dataset(tmp_path, filters=[("month", "<=", 6)]))["month"].to_pylist()
+        == ["02"] * 4
+    )
+    assert du.PCA().fit(tmp_path).feature_names_in_.tolist() == ["x"]
+    assert du.PCA(columns=["x", "month"]).fit(tmp_path).mean_.tolist() == [2.5, 6.5]
+
+
+def test_only_data_files_are_read_and_in_natural_order(tmp_path):
+    lake = tmp_path / "_lake [new]"
+    for name, x in [
+        ("part.10.parquet", 3),
+        ("part.2.parquet", 2),
+        ("part.1", 1),
+        ("_k=1/part.parquet", 0),
+    ]:
+        put(lake / name, x=[x])
+    for name in [".hidden.parquet", "_temporary/0/a.parquet", "part.3.parquet.tmp", "_metadata"]:
+        put(lake / name, x=[99])
+    put(tmp_path / "elsewhere/a.parquet", x=[4])
+    (lake / "z").symlink_to(tmp_path / "elsewhere")
+    (lake / "zz.parquet").symlink_to(tmp_path / "elsewhere/a.parquet")
+    (lake / "README").write_text("Notes"), (lake / "empty.parquet").touch()
+    assert rows_of(lake)["x"].to_pylist() == [0, 1, 2, 3, 4, 4]
+    (lake / "late.csv").write_text("x\n5\n")
+    with pytest.raises(du.DataError, match="late.csv.*rows would be lost"):
+        rows_of(lake)
+
+
+@pytest.fixture(scope="module")
+def numbers(tmp_path_factory):
+    frame = pd.DataFrame(
+        {"n": pd.array([*range(40), None], "Int64"), "f": [*np.arange(40) / 4, np.nan]}
+    )
+    frame["p"] = np.arange(41) % 3
+    frame.to_parquet(
+        path := tmp_path_factory.mktemp("numbers"), partition_cols=["p"], row_group_size=4
+    )
+    return path
+
+
+conditions = st.tuples(
+    st.sampled_from("nfp"),
+    st.sampled_from(["<", "<=", "==", "!=", ">", ">="]),
+    st.sampled_from([-1, 0, 1, 2.5, 9, 39]),
+)
+
+
+@given(st.lists(st.lists(conditions, min_size=1, max_size=3), min_size=1, max_size=2))
+def test_filters_keep_the_rows_that_sql_would(numbers, filters):
+    where = " or ".join(" and ".join(f"{c} {o} {v}" for c, o, v in group) for group in filters)
+    expected = duckdb.sql(f"select n from read_parquet('{numbers}/*/*') where {where}").fetchall()
+    found = rows_of(du.Dataset(numbers, filters=filters), ["n"])["n"].to_pylist()
+    assert sorted(found, key=str) == sorted((n for (n,) in expected), key=str)
+
+
+def test_filters_and_columns_spare_what_they_rule_out(tmp_path):
+    table = pa.table({"a": np.arange(300.0), "unused": np.arange(300.0)})
+    pq.write_table(table, path := tmp_path / "t.parquet", row_group_size=100)
+    content, metadata = bytearray(path.read_bytes()), pq.read_metadata(path)
+    for group, column in [(0, 0), (0, 1), (1, 1), (2, 1)]:
+        start = metadata.row_group(group).column(column).dictionary_page_offset
+        content[start : start + 60] = b"\xff" * 60
+    path.write_bytes(content)
+    assert du.PCA(columns="a").fit(du.Dataset(path, filters=[("a", ">=", 150)])).n_samples_ == 150
+    with pytest.raises(du.DataError, match="t.parquet.*damaged"):
+        du.PCA(columns="a").fit(path)
+
+
+def test_times_can_be_filtered_in_any_spelling(tmp_path):
+    days = pd.date_range("2024-01-01", periods=5, tz="Asia/Tokyo")
+    put(tmp_path / "t.parquet", when=days, day=days.date, x=range(5))
+    for test in [
+        ("when", ">=", "2024-01-04"),
+        ("when", ">=", days[3]),
+        ("day", ">=", "2024-01-04"),
+        ("day", ">", datetime.date(2024, 1, 3)),
+    ]:
+        assert rows_of(du.Dataset(tmp_path, filters=[test]))["x"].to_pylist() == [3, 4]
+
+
+def test_drift_is_reconciled_across_all_files(tmp_path):
+    put(
+        tmp_path / "k=1/a.parquet",
+        x=pa.array([1, 2], pa.int8()),
+        s=[{"u": 1}, None],
+        v=[[1, 2], [3, 4]],
+        t=pa.array(["a", "b"]).dictionary_encode(),
+    )
+    put(
+        tmp_path / "k=2/b.parquet",
+        t=["b", None],
+        late=[7.0, 9],
+        v=pa.array([[0.5, 1], None], pa.list_(pa.float32(), 2)),
+        x=[decimal.Decimal("2.25"), None],
+        s=[{"u": 2.5}] * 2,
+    )
+    put(
+        tmp_path / "k=3/c.parquet",
+        x=pa.array([0.5], pa.float16()),
+        t=pa.nulls(1),
+        v=pa.nulls(1),
+        s=pa.nulls(1),
+    )
+    pca = du.PCA(missing="mean", one_hot="t").fit(tmp_path)
+    means = {
+        "x": 5.75 / 4,
+        "s.u": 2,
+        "v[0]": 1.5,
+        "v[1]": 7 / 3,
+        "t_a": 1 / 3,
+        "t_b": 2 / 3,
+        "late": 8,
+    }
+    assert dict(zip(pca.feature_names_in_, pca.mean_, strict=True)) == pytest.approx(means)
+    with pytest.raises(du.DataError, match="a.parquet has no column 'late'"):
+        du.PCA(columns="late").fit(tmp_path)
+    put(tmp_path / "k=4/d.parquet", x=["text"], late=[1])
+    with pytest.raises(du.DataError, match="'x' has types that do not agree.*d.parquet"):
+        du.PCA(columns="x").fit(tmp_path)
+    assert du.PCA(columns="late", missing="drop").fit(tmp_path).n_samples_ == 3
+
+
+def test_a_ragged_list_is_an_error(tmp_path):
+    put(tmp_path / "t.parquet", v=[[1.0, 2], [3.0, 4], [5.0, 6, 7]])
+    with pytest.raises(du.DataError, match="'v' holds vectors of lengths 2 and 3"):
+        du.PCA().fit(tmp_path)
+
+
+@pytest.fixture
+def delta(tmp_path):
+    old = pa.table({"x": [100.0, 200], "k": ["007", "7"]})
+    deltalake.write_deltalake(path := tmp_path / "tables/delta", old, partition_by=["k"])
+    new = pa.table({"x": [1.0, 2, 3, 4, 5], "k": ["7", "7", "1", "a/b %20", None]})
+    deltalake.write_deltalake(path, new, mode="overwrite")
+    deltalake.DeltaTable(path).delete("x = 2")
+    return path
+
+
+def test_only_a_delta_tables_live_rows_count(delta):
+    expected = {1: "7", 3: "1", 4: "a/b %20", 5: None}
+    for spelling in (delta, f"{delta}/*/*.parquet", f"{delta}/**", delta.parent):
+        table = rows_of(spelling)
+        assert dict(zip(table["x"].to_pylist(), table["k"].to_pylist(), strict=True)) == expected
+    assert rows_of(delta / "k=7").to_pylist() == [{"x": 1, "k": "7"}]
+
+
+def test_delta_is_refused_when_it_cannot_be_honoured(delta, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "deltalake", None)
+        with pytest.raises(du.DataError, match='Delta table.*"delta" extra'):
+            rows_of(delta)
+    protocol = {
+        "minReaderVersion": 3,
+        "minWriterVersion": 7,
+        "readerFeatures": ["deletionVectors"],
+        "writerFeatures": ["deletionVectors"],
+    }
+    (delta / f"_delta_log/{3:020}.json").write_text(json.dumps({"protocol": protocol}) + "\n")
+    with pytest.raises(du.DataError, match="deletionVectors"):
+        rows_of(delta)
+
+
+@pytest.mark.parametrize("part", ["", "/data", "/data/*.parquet", "/.."])
+@pytest.mark.parametrize(
+    ("name", "mark"),
+    [("Iceberg", "metadata/v1.metadata.json"), ("Hudi", "data/.hoodie/hoodie.properties")],
+)
+def test_iceberg_and_hudi_are_refused(tmp_path, name, mark, part):
+    put(tmp_path / "table/data/a.parquet", x=[1.0])
+    (tmp_path / "table" / mark).parent.mkdir(), (tmp_path / "table" / mark).write_text("{}")
+    with pytest.raises(du.DataError, match=f"{name} table.*Export"):
+        rows_of(f"{tmp_path}/table{part}")
+
+
+def test_partitioned_output_stays_text_and_in_its_folder(tmp_path):
+    keys = [
+        "../../escape",
+        "a/b",
+        "007",
+        "7",
+        "",
+        None,
+        "__HIVE_DEFAULT_PARTITION__",
+        "é=1 %41",
+        "..",
+    ]
+    frame = pd.DataFrame({"x": np.arange(9.0), "k": keys, "row": range(9)})
+    du.write(du.PCA(columns="x").fit(frame), frame, out := tmp_path / "deep/out", partition_by="k")
+    assert all(path.parent.parent == out for path in tmp_path.rglob("*.parquet"))
+    assert rows_of(out).sort_by("row")["k"].to_pylist() == keys
+    by_duckdb = duckdb.sql(f"select k from read_parquet('{out}/*/*') order by row").fetchall()
+    assert (
+        [k for (k,) in by_duckdb][:4]
+        == pl.read_parquet(out).sort("row")["k"].to_list()[:4]
+        == keys[:4]
+    )
+
+
+def test_output_keeps_its_types(tmp_path):
+    columns = {
+        "u": pa.array([2**64 - 1, None], pa.uint64()),
+        "money": [decimal.Decimal("1.10"), None],
+        "when": pa.array([0, 1], pa.timestamp("ns", "Asia/Tokyo")),
+        "day": [datetime.date(2024, 1, 2)] * 2,
+        "tags": [["a"], []],
+        "s": [{"f": True}, None],
+        "raw": [b"\xff", None],
+    }
+    put(path := tmp_path / "in/t.parquet", x=[1.0, 2], **columns)
+    du.write(model := du.KMeans(2, columns="x").fit(path), path, tmp_path / "out")
+    assert (
+        pq.read_table(tmp_path / "out")
+        .select(list(columns))
+        .equals(pq.read_table(path).select(list(columns)))
+    )
+    assert du.augment(model, path).compute()["u"][0] == 2**64 - 1
+
+
+def test_a_monthly_job_replaces_only_its_partitions(shops, tmp_path):
+    model, out = du.KMeans(3, columns=ABC).fit(shops), tmp_path / "out"
+    du.write(model, shops, out, partition_by="group")
+    du.write(
+        model,
+        shops.query("group == 1")[:5],
+        out,
+        keep="id",
+        partition_by="group",
+        overwrite="partitions",
+    )
+    assert pd.Series(rows_of(out)["group"]).value_counts().to_dict() == {0: 300, 2: 100, 1: 5}
+    with pytest.raises(du.DataError, match="not partitioned by"):
+        du.write(model, shops, out, partition_by="cluster", overwrite="partitions")
+
+
+def test_bad_input_gets_one_clear_error(lake, cli, tmp_path):
+    twice = pa.table([[1.0], [2.0]], names=["a", "a"])
+    pq.write_table(twice, tmp_path / "twice.parquet")
+    shutil.copytree(lake, cut := tmp_path / "cut")
+    os.truncate(cut / "part-2.parquet", 900)
+    (tmp_path / "bare").mkdir()
+    for path, message in [
+        (tmp_path / "nowhere", "No file or folder"),
+        (tmp_path / "bare", "no Parquet files"),
+        (tmp_path / "twice.parquet", "duplicate column names"),
+        (cut, "part-2.parquet.*truncated"),
+    ]:
+        with pytest.raises((du.DataError, FileNotFoundError), match=message) as caught:
+            du.PCA(columns=ABC).fit(path)
+        done = cli("pca", path, "--columns", "a,b,c", "--out", tmp_path / "out")
+        assert (done.returncode, done.stderr) == (1, f"Error: {caught.value}\n")
+        assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [("rewrite", "changed while"), ("remove", "is gone")]
+)
+def test_a_file_that_changes_during_the_fit_is_noticed(rng, tmp_path, change, message):
+    path = write_lake(rng.normal(size=(60_000, 2)), tmp_path, files=2)
+
+    def meddling(graph, keys, **_):
+        result = dask.get(graph, keys)
+        put(path / "part-1.parquet", c0=[1.0], c1=[2.0]) if change == "rewrite" else (
+            path / "part-1.parquet"
+        ).unlink()
+        return result
+
+    with (
+        dask.config.set(scheduler=meddling),
+        du.configure(cache=0),
+        pytest.raises(du.DataError, match=f"part-1.parquet {message}"),
+    ):
+        du.KMeans(3).fit(path)
+
+
+def limited(limit, size, *arguments):
+    script = f"import resource as r, dunsup.cli.main as m; r.setrlimit(r.{limit}, ({size}, {size})); m.main()"
+    return subprocess.run(
+        [sys.executable, "-c", script, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def test_a_full_disk_leaves_the_earlier_output_whole(rng, tmp_path, cli):
+    path, out = write_lake(rng.normal(size=(200_000, 2)), tmp_path / "lake"), tmp_path / "out"
+    cli("pca", path, "--where", "c0>3", "--out", out)
+    before = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    done = limited("RLIMIT_FSIZE", 1 << 20, "pca", path, "--out", out, "--overwrite")
+    assert (
+        done.returncode == 1 and done.stderr.startswith("Error: ") and done.stderr.count("\n") == 1
+    )
+    assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["kmeans", "--columns", "x,name", "--one-hot", "name"], "over 5,000 distinct values"),
+        (["kmeans", "--columns", "x", "-k", 50_000], "limited to 20,000"),
+        (["medoids", "--columns", "x", "--sample-size", 60_000], "60,000 by 60,000"),
+        (["pca", "--columns", "wide"], "features"),
+    ],
+)
+def test_limits_are_refused_under_a_memory_cap(tmp_path, arguments, message):
+    wide = pa.FixedSizeListArray.from_arrays(np.zeros(120_000 * 2), 120_000)
+    columns = (
+        {"wide": wide}
+        if "wide" in arguments
+        else {"x": np.arange(6e4), "name": np.arange(60_000).astype(str)}
+    )
+    put(tmp_path / "t.parquet", **columns)
+    done = limited("RLIMIT_DATA", 2 << 30, arguments[0], tmp_path, *arguments[1:])
+    assert done.returncode == 1 and message in done.stderr
+
+
+def test_an_oversized_model_file_is_refused_before_it_is_unpacked(shops, tmp_path, monkeypatch):
+    du.save(du.PCA(columns=ABC).fit(shops), tmp_path / "m")
+    monkeypatch.setattr("dunsup.saving.archive.MOST_BYTES", 100)
+    with pytest.raises(du.ModelFileError, match="limit"):
+        du.load(tmp_path / "m")
+
+
+def test_many_small_files_keep_their_order(tmp_path):
+    for i in range(300):
+        extra = {"y": [1.0, 2.0]} if i % 100 == 99 else {}
+        put(tmp_path / f"day={i // 50}/{i}.parquet", x=[2.0 * i, 2.0 * i + 1], **extra)
+    table = rows_of(tmp_path)
+    assert_array_equal(table["x"], np.arange(600))
+    assert_array_equal(table["day"], np.arange(600) // 100)
+    assert table["y"].null_count == 594
