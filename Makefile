@@ -4,7 +4,7 @@ OUT := demo-output
 FLIGHTS := $(OUT)/flights --columns dep_delay,arr_delay,air_time,distance --scale --missing drop \
 	--keep carrier,flight,tailnum,origin,dest,time_hour --overwrite
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-cluster lint bench
 
 # One stamp for each set of extras, so that the demo installs no test tools.
 .venv/.%: pyproject.toml
@@ -19,6 +19,10 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/python -m pytest
+
+# Needs root, and Debian's iproute2, openssh-server, slurm-wlm and munge. A part skips without its own.
+test-cluster: .venv/.cluster-tests
+	$(BIN)/python -m pytest -rs tests/cluster/test_*.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

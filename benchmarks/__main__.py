@@ -8,7 +8,18 @@ from importlib import import_module
 
 from threadpoolctl import threadpool_info
 
-SUITES = ["pca", "kmeans", "mixture", "pairwise", "evaluate", "reading"]
+SUITES = [
+    "pca",
+    "kmeans",
+    "mixture",
+    "pairwise",
+    "evaluate",
+    "reading",
+    "scale",
+    "spark",
+    "surface",
+    "particular",
+]
 
 if __name__ == "__main__":
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

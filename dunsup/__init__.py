@@ -8,12 +8,13 @@ array([0, 0, 1], dtype=int32)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from dunsup.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from dunsup import plot as plot
     from dunsup.apply import augment as augment
     from dunsup.apply import write as write
+    from dunsup.clusters.session import cluster as cluster
     from dunsup.data.dataset import Dataset as Dataset
     from dunsup.engine.resources import configure as configure
     from dunsup.errors import DataError as DataError
@@ -55,6 +56,7 @@ _HOMES = {
     "profile": "evaluate.profiles",
     "report": "reporting.page",
     "silhouette": "evaluate.silhouettes",
+    "cluster": "clusters.session",
     "configure": "engine.resources",
     "load": "saving.archive",
     "save": "saving.archive",

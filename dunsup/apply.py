@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from dunsup.base import steps_of
-from dunsup.data.dataset import Dataset
 from dunsup.data.inputs import as_source
 from dunsup.data.output import OutputFolder, PartWriter
 from dunsup.data.select import names_in
@@ -125,8 +124,7 @@ def write(
     attachment = Attachment(steps_of(model), source, keep, prefix, vector, keys)
     if set(keys) >= {*attachment.kept, *attachment.results}:
         raise DataError("partition_by takes every column, and would leave none for the files.")
-    if storage_options is None and isinstance(data, Dataset):
-        storage_options = data.options_for(url)
+    storage_options = storage_options or source.options_for(url)
     folder = OutputFolder(url, source.locations(), overwrite, keys, storage_options)
     blocks, opener = source.blocks(attachment.request)
     try:

@@ -15,6 +15,10 @@ class DataError(ValueError):
     """The data cannot be used as asked. The message names the cause and the fix."""
 
 
+class UnreadableError(DataError):
+    """A file could not be decoded. It is damaged, or the store failed while it was read."""
+
+
 class ModelFileError(ValueError):
     """A model file is damaged, is not a model, or comes from a newer dunsup."""
 

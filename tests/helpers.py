@@ -1,4 +1,6 @@
 import json
+import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -72,3 +75,40 @@ def options_of(case):
         )
     weights = dict(zip(case["columns"], case.get("weights", ()), strict=False))
     return {"metric": metric, "scale": case["scale"], "column_weights": weights or None}
+
+
+def eventually(condition, seconds=30):
+    """Whether the condition comes true in time."""
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return bool(condition())
+
+
+def certificates(folder):
+    """Makes certificates as a user would, and returns the `tls` setting for them."""
+    subprocess.run(
+        [ROOT / "cluster_configs/make-certificates.sh", folder], check=True, capture_output=True
+    )
+    names = {"ca_file": "ca.pem", "cert": "cluster.pem", "key": "cluster.key"}
+    return {key: str(folder / name) for key, name in names.items()}
+
+
+def cluster_file(folder, shipped, **changes):
+    """A shipped cluster file, with this machine's settings in place of the example's."""
+    settings = yaml.safe_load((ROOT / "cluster_configs" / shipped).read_text()) | changes
+    (folder / shipped).write_text(yaml.safe_dump(settings))
+    return folder / shipped
+
+
+def every_estimator(**options):
+    import dunsup as du
+
+    sampled = [du.AgglomerativeClustering, du.DivisiveClustering, du.KMedoids, du.FuzzyClustering]
+    mixture = du.GaussianMixture(3, covariance_type="VVV", **options)
+    return [
+        du.PCA(2, **options),
+        du.KMeans(3, **options),
+        mixture,
+        *(e(3, sample_size=200, **options) for e in sampled),
+    ]

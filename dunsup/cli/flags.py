@@ -183,6 +183,14 @@ class Output:
 class Machine:
     """What to run on."""
 
+    cluster: Annotated[
+        str | None,
+        flag(
+            "Resources",
+            "Start a Dask cluster from a file, or join a scheduler.",
+            metavar="FILE.yaml|ADDRESS",
+        ),
+    ] = None
     threads: Annotated[
         int | None, flag("Resources", "By default, the CPU allocation.", metavar="N")
     ] = None

@@ -1,7 +1,7 @@
 """What the commands do: read, fit, print and write."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import pandas as pd
@@ -43,7 +43,8 @@ def _opened(given: Input, output: Output, machine: Machine, files: list[str]) ->
                 filesystem, path = locate(url, None)
                 if filesystem.exists(path) and not _overwrite(output):
                     raise FileExistsError(f"{shown(url)} exists. Pass --overwrite to replace it.")
-        yield source
+        with dunsup.cluster(machine.cluster) if machine.cluster else nullcontext():
+            yield source
 
 
 def _place(output: Output, name: str) -> str:

@@ -37,6 +37,9 @@ Choose = Annotated[
         metavar="METHOD",
     ),
 ]
+Checkpoint = Annotated[
+    str | None, flag("Resources", "Keep progress here, and resume from it.", metavar="DIR")
+]
 Height = Annotated[
     float | None, flag("Model", "Cut the tree at this height, and not by count.", metavar="X")
 ]
@@ -137,6 +140,7 @@ def kmeans(
     ] = "minibatch",
     max_iter: Iterations = None,
     tol: Tolerance = None,
+    checkpoint: Checkpoint = None,
     preparation: Preparation,
     output: Output,
     machine: Machine,
@@ -147,7 +151,9 @@ def kmeans(
     """
     own = {"n_clusters": k and counts(k), "n_init": number_or_word(n_init, "--n-init")}
     own |= {"init": init, "algorithm": algorithm, "max_iter": max_iter, "tol": tol}
-    _jobs().fit("KMeans", own, given, preparation, output, machine, pca, choose)
+    _jobs().fit(
+        "KMeans", own | {"checkpoint": checkpoint}, given, preparation, output, machine, pca, choose
+    )
 
 
 @app.command()
@@ -190,6 +196,7 @@ def mixture(
     ] = None,
     max_iter: Iterations = None,
     tol: Tolerance = None,
+    checkpoint: Checkpoint = None,
     preparation: Preparation,
     output: Output,
     machine: Machine,
@@ -210,7 +217,16 @@ def mixture(
         "max_iter": max_iter,
         "tol": tol,
     }
-    _jobs().fit("GaussianMixture", own, given, preparation, output, machine, pca, choose)
+    _jobs().fit(
+        "GaussianMixture",
+        own | {"checkpoint": checkpoint},
+        given,
+        preparation,
+        output,
+        machine,
+        pca,
+        choose,
+    )
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from dunsup.data.listing import File
 from dunsup.data.parquet import open_parquet
 from dunsup.data.source import check_unique
 from dunsup.data.storage import shown
+from dunsup.engine.retries import with_retries
 from dunsup.errors import DataError
 
 _PARQUET = (".parquet", ".parq", ".pq")
@@ -53,6 +55,9 @@ class FooterReader:
 
     def __call__(self, file: File) -> Footer | None:
         """The footer, or None for a file that is not Parquet and does not claim to be."""
+        return with_retries(partial(self._read, file))
+
+    def _read(self, file: File) -> Footer | None:
         name = posixpath.basename(file.path).lower()
         if not name.endswith(_PARQUET) and self._filesystem.cat_file(file.path, 0, 4) != b"PAR1":
             if name.endswith(_OTHER_DATA):

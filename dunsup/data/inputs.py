@@ -12,6 +12,7 @@ from dunsup.data.arrays import ArraySource, DaskArraySource
 from dunsup.data.dataset import Dataset
 from dunsup.data.frames import DaskFrameSource, FrameSource, TableSource
 from dunsup.data.source import Source
+from dunsup.engine.retries import with_retries
 from dunsup.errors import DataError
 
 
@@ -57,7 +58,9 @@ def _open(dataset: Dataset) -> Source:
     from dunsup.data.lake import LakeSource
     from dunsup.data.listing import list_files
 
-    return LakeSource(dataset, list_files(dataset.urls, dataset.storage_options))
+    return LakeSource(
+        dataset, with_retries(lambda: list_files(dataset.urls, dataset.storage_options))
+    )
 
 
 def _as_array(data: Any) -> Any:

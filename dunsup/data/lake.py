@@ -52,7 +52,7 @@ class LakeSource(Source):
             rest = tuple(c for c in self._filter[0] if c.column in self._types)
             self._filter = (rest,) if rest else ()
         self.description = dataset.description
-        self._filtered = bool(dataset.filters)
+        self.dataset = dataset
         if dataset.columns is not None:
             self.roles = {name: self.roles[name] for name in match_columns(self, dataset.columns)}
 
@@ -153,9 +153,6 @@ class LakeSource(Source):
                 if column not in footer.layout.columns and column not in footer.file.keys:
                     return f" {shown(footer.file.path)} has no column {column!r}."
         return ""
-
-    def why_empty(self) -> str:
-        return f" No row passes the filters of {self.description}." if self._filtered else ""
 
     def locations(self) -> Sequence[str]:
         paths = [*self._listing.folders, *(file.path for file in self._listing.files)]

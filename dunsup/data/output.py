@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -22,6 +23,7 @@ from fsspec.core import split_protocol
 
 from dunsup.data.listing import NULL_PARTITION, is_hidden
 from dunsup.data.storage import is_local, locate, shown
+from dunsup.engine.retries import with_retries
 from dunsup.errors import DataError, check_choice
 
 _OUR_PART = re.compile(r"part-\d+-\d+-[0-9a-f]{12}\.dunsup\.parquet")
@@ -184,7 +186,7 @@ class OutputFolder:
                     os.makedirs(posixpath.dirname(f"{self._path}/{name}"), exist_ok=True)
                     os.replace(staged, f"{self._path}/{name}")
                 else:
-                    filesystem.cp_file(staged, f"{self._path}/{name}")
+                    with_retries(partial(filesystem.cp_file, staged, f"{self._path}/{name}"))
         except BaseException:
             self._remove(placed)
             raise

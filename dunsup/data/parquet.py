@@ -16,7 +16,7 @@ from dunsup.data.kinds import is_text
 from dunsup.data.listing import File
 from dunsup.data.source import even_cuts
 from dunsup.data.storage import is_local, shown, version_of
-from dunsup.errors import DataError
+from dunsup.errors import DataError, UnreadableError
 
 #: A row group of up to this many bytes is decoded whole.
 _WHOLE_BYTES = 128 << 20
@@ -51,13 +51,19 @@ def open_parquet(
         ):
             if coded:
                 metadata = pq.read_metadata(handle)
-                options |= {"metadata": metadata, "read_dictionary": _with_dictionaries(metadata, coded)}
+                options |= {
+                    "metadata": metadata,
+                    "read_dictionary": _with_dictionaries(metadata, coded),
+                }
             yield pq.ParquetFile(handle, coerce_int96_timestamp_unit="us", **options)
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+            error.filename = error.filename or shown(
+                file.path
+            )  # the store's own error, not Arrow's
             raise
         check_unchanged(filesystem, file)
-        raise DataError(
+        raise UnreadableError(
             f"Cannot read {shown(file.path)} as Parquet; it may be truncated or damaged. "
             f"Restore or remove it. ({str(error).strip()})"
         ) from None
@@ -66,7 +72,9 @@ def open_parquet(
 def _with_dictionaries(metadata: pq.FileMetaData, names: Sequence[str]) -> list[str]:
     """Those of the columns that Arrow can read as dictionaries, which it cannot from DELTA pages."""
     leaves = [j for j in range(metadata.num_columns) if metadata.schema.column(j).path in names]
-    chunks = (metadata.row_group(g).column(j) for g in range(metadata.num_row_groups) for j in leaves)
+    chunks = (
+        metadata.row_group(g).column(j) for g in range(metadata.num_row_groups) for j in leaves
+    )
     spoilt = {c.path_in_schema for c in chunks if any(e.startswith("DELTA") for e in c.encodings)}
     return [name for name in names if name not in spoilt]
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from dunsup.data.dataset import Dataset
 from dunsup.engine.passes import Blocks
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
@@ -49,6 +50,7 @@ class Source(ABC):
     #: What a report calls it. It never holds a credential.
     description = "data in memory"
     roles: dict[str, Role]
+    dataset: Dataset | None = None
 
     @abstractmethod
     def type_of(self, column: str) -> pa.DataType:
@@ -76,7 +78,12 @@ class Source(ABC):
 
     def why_empty(self) -> str:
         """A sentence on why there may be no rows, if that is known."""
-        return ""
+        is_filtered = self.dataset and self.dataset.filters
+        return f" No row passes the filters of {self.description}." if is_filtered else ""
+
+    def options_for(self, url: str) -> dict[str, Any] | None:
+        """The input's storage options, if `url` is on the same kind of store."""
+        return self.dataset.options_for(url) if self.dataset else None
 
     def locations(self) -> Sequence[str]:
         """URLs of the files and folders that this input reads."""

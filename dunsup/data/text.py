@@ -45,14 +45,9 @@ class CsvSource(TableSource):
         super().__init__(parse_csv(text, dataset, shown(url)), [filesystem.unstrip_protocol(path)])
         self.description = dataset.description
         self.table = keep_rows(self.table, parse_filters(dataset.filters, self))
-        self._empty = (
-            f" No row passes the filters of {self.description}." if dataset.filters else ""
-        )
+        self.dataset = dataset
         if dataset.columns is not None:
             self.roles = {name: self.roles[name] for name in match_columns(self, dataset.columns)}
-
-    def why_empty(self) -> str:
-        return self._empty
 
     def why_text(self, column: str) -> str:
         values = self.table[column].drop_null()

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from types import TracebackType
 from typing import Any, Self
@@ -14,6 +15,7 @@ from dunsup.engine.cache import BlockCache
 from dunsup.engine.merging import Summariser, merge, merge_all
 from dunsup.engine.progress import Progress
 from dunsup.engine.resources import cache_budget, serial_blas
+from dunsup.engine.retries import with_retries
 from dunsup.engine.scheduling import Graph, runner_for
 from dunsup.kernels.jit import Array
 
@@ -45,6 +47,12 @@ class _Visit:
 
 
 def _visit(read: Reader, part: Any, index: int, summarise: Summariser, allowance: int) -> _Visit:
+    return with_retries(partial(_visit_once, read, part, index, summarise, allowance))
+
+
+def _visit_once(
+    read: Reader, part: Any, index: int, summarise: Summariser, allowance: int
+) -> _Visit:
     summary, length, size = None, 0, 0
     batches: list[Batch] = []
     with serial_blas():

@@ -11,6 +11,7 @@ from typing import Any
 from dunsup.errors import check_count
 
 _CACHE_SHARE = 0.3
+_LIBRARY_BYTES, _THREAD_BYTES = 350 << 20, 200 << 20
 
 
 def configure(
@@ -22,9 +23,9 @@ def configure(
     ----------
     cache : bytes, or text such as "2GB"
         Memory for decoded blocks that a fit reuses; on a cluster, the total over all workers.
-        The default is 30% of the memory limit.
+        The default is 30% of the memory limit, or less where that is tight.
     threads : int
-        Threads to use without a cluster. The default is the CPU allocation.
+        Threads to use without a cluster. The default is the CPU allocation, as far as memory allows.
     progress : bool
         False hides progress bars, which otherwise show on a terminal and in a notebook.
 
@@ -57,7 +58,8 @@ def thread_count() -> int:
 
     allocated = int(os.environ.get("SLURM_CPUS_PER_TASK", dask.system.CPU_COUNT))
     chosen = setting("threads") or dask.config.get("num_workers", None)
-    return int(chosen or min(allocated, dask.system.CPU_COUNT))
+    fitting = max(1, (memory_limit() - _LIBRARY_BYTES) // _THREAD_BYTES)
+    return int(chosen or min(allocated, dask.system.CPU_COUNT, fitting))
 
 
 def cgroup_limits(membership: str, root: Path) -> Iterator[int]:
@@ -97,9 +99,16 @@ def cache_budget(client: Any) -> int:
     if (chosen := setting("cache")) is not None:
         return int(dask.utils.parse_bytes(chosen))
     if client is None:
-        return int(_CACHE_SHARE * memory_limit())
+        return _spare(memory_limit(), thread_count())
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    return int(_CACHE_SHARE * sum(worker["memory_limit"] or 2 << 30 for worker in workers))
+    return sum(_spare(worker["memory_limit"] or 2 << 30, worker["nthreads"]) for worker in workers)
+
+
+def _spare(limit: int, threads: int) -> int:
+    """Dask's workers start to spill at 70% of their limit, and the libraries and passes come first."""
+    return int(
+        max(0, min(_CACHE_SHARE * limit, 0.7 * limit - _LIBRARY_BYTES - threads * _THREAD_BYTES))
+    )
 
 
 def require_memory(size: float, what: str, alternative: str) -> None:

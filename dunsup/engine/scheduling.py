@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from dunsup.engine.resources import serial_blas, thread_count
+from dunsup.engine.workers import Cluster
 
 Key = Any  # of a Dask graph
 Item = TypeVar("Item")
@@ -77,54 +78,6 @@ class Threads:
 
     def release(self, kept: Iterable[Any]) -> None:
         """Let go of what `run` kept."""
-
-
-class Cluster:
-    """Runs graphs through a `distributed.Client`."""
-
-    def __init__(self, client: Any) -> None:
-        self.client = client
-
-    def run(
-        self,
-        graph: Graph,
-        root: Key,
-        keep: Sequence[Key],
-        leaves: set[Key],
-        tick: Tick,
-    ) -> tuple[Any, list[Any]]:
-        """Compute `root`. The `keep` keys stay on the workers, who recompute any that they lose."""
-        from dask.task_spec import Task, TaskRef
-        from distributed import as_completed
-
-        # Watching the leaves themselves would hold every summary until the end of the pass.
-        marks = [
-            Task((f"done-{key[0]}", key[1]), _nothing, TaskRef(key))
-            for key in (leaves if tick else ())
-        ]
-        graph = graph | {mark.key: mark for mark in marks}
-        result, *others = self.client.get(graph, [root, *keep, *(m.key for m in marks)], sync=False)
-        kept, watched = others[: len(keep)], others[len(keep) :]
-        try:
-            for future in as_completed(watched) if tick else ():
-                if future.status != "finished":
-                    break
-                tick()  # type: ignore[misc]
-            return result.result(), kept
-        except BaseException:
-            self.release(kept)
-            raise
-        finally:
-            self.release([result, *watched])
-
-    def release(self, kept: Iterable[Any]) -> None:
-        """Let go of what `run` kept."""
-        for future in kept:
-            future.release()
-
-
-def _nothing(_: object) -> None:
-    return None
 
 
 def runner_for(lazy: bool) -> Threads | Cluster:

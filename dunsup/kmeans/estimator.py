@@ -1,7 +1,6 @@
 """The KMeans estimator."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from dunsup.base import (
     check_enough_rows,
     order_by_size,
 )
+from dunsup.checkpoint import full_passes
 from dunsup.engine.points import Points
 from dunsup.engine.sampling import Sample, uniform_draw
 from dunsup.errors import DataError, check_amount, check_choice, check_count
@@ -48,6 +48,8 @@ class KMeans(Clusterer, Transformer):
     tol : float
         Stop when another update would lower the inertia by less than this share. Where
         passes are cheap or progress is fast, the fit goes further.
+    checkpoint : folder or URL, optional
+        Keeps what each pass finds, so that the same fit, run again, goes on from where it stopped.
     {shared}
 
     Attributes
@@ -78,6 +80,7 @@ class KMeans(Clusterer, Transformer):
     algorithm: str = "minibatch"
     max_iter: int = 300
     tol: float = 1e-5
+    checkpoint: Any = None
 
     def _check(self) -> None:
         if check_count("n_clusters", self.n_clusters) > MOST_CLUSTERS:
@@ -97,15 +100,16 @@ class KMeans(Clusterer, Transformer):
     ) -> Fitted:
         is_given = not isinstance(self.init, str)
         plain = self.algorithm == "lloyd"
-        training.survey(pilot=0 if is_given and plain else pilot_size(self.n_clusters))
+        training.survey(
+            pilot=0 if is_given and plain and not self.checkpoint else pilot_size(self.n_clusters)
+        )
         check_enough_rows(self.n_clusters, training)
-        search = self._search(training)
+        fold, search = full_passes(self, training, "Lloyd's algorithm"), self._search(training)
         if is_given and plain:
             starts = [self._given_centers(training)]
         else:
             starts = self._starts(training, search, *(drawn or self._sample(training, search)))
-        labels = training.label_buffer() if len(starts) == 1 else None
-        fold = partial(training.rows.fold, label="Lloyd's algorithm")
+        labels = training.label_buffer() if len(starts) == 1 and self.checkpoint is None else None
         found = descend(fold, starts, search.factor, self._rule(training, search), labels)
         fitted = self._attributes(training, min(found, key=lambda solution: solution.inertia))
         if labels is not None:

@@ -1,7 +1,6 @@
 """The GaussianMixture estimator."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from dunsup.base import (
     check_enough_rows,
     order_by_size,
 )
+from dunsup.checkpoint import full_passes
 from dunsup.engine.points import Fold, Points
 from dunsup.engine.sampling import Sample
 from dunsup.errors import DataError, check_amount, check_choice, check_count
@@ -57,6 +57,8 @@ class GaussianMixture(Clusterer):
         The most EM steps. With 0 and a given `init`, the result is its M-step.
     tol : float
         Stop when a step gains less log-likelihood per row. Small data goes further.
+    checkpoint : folder or URL, optional
+        Keeps what each pass finds, so that the same fit, run again, goes on from where it stopped.
     {shared}
 
     Attributes
@@ -94,6 +96,7 @@ class GaussianMixture(Clusterer):
     reg_covar: float = 1e-8
     max_iter: int = 500
     tol: float = 2e-5
+    checkpoint: Any = None
 
     def _sizes(self) -> list[int]:
         given = self.n_components
@@ -147,7 +150,7 @@ class GaussianMixture(Clusterer):
         search = Search(
             space, self.criterion, init, self.n_init, self.max_iter, self.tol, training.seed
         )
-        fold = partial(training.rows.fold, label="EM")
+        fold = full_passes(self, training, "EM")
         if init == "given":
             candidates = self._from_given(training, search, sample, points, fold)
         else:
@@ -175,7 +178,7 @@ class GaussianMixture(Clusterer):
         if (k := len(start.means)) not in self._sizes() and not isinstance(self.n_components, str):
             raise DataError(f"init has {k} components, and n_components is {self.n_components}.")
         candidates, tol = self._candidates([k], d), self.tol
-        if sample.complete:
+        if sample.complete and self.checkpoint is None:
             everything = Points.of(sample).threaded(4 * k * d * d)
             fold, tol = everything.fold, search.tight(everything)
         viable = [candidate for candidate in candidates if not candidate.failure]

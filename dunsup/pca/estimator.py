@@ -133,7 +133,9 @@ class PCA(Transformer):
             raise DataError(f"Cannot find {self._count} components in {seen.rows} usable rows.")
         if self._count is not None or isinstance(self.n_components, str | None):
             return self._count or most
-        reached = np.cumsum(squares) >= float(self.n_components) * training.total_squares * (1 - 1e-12)
+        reached = np.cumsum(squares) >= float(self.n_components) * training.total_squares * (
+            1 - 1e-12
+        )
         return min(most, int(reached.argmax()) + 1 if reached.any() else max(16, len(squares) + 1))
 
     def _check_width(self, training: Training, copies: int) -> None:

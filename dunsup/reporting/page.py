@@ -12,9 +12,8 @@ import matplotlib
 import numpy as np
 import pandas as pd
 
-from dunsup import __version__, plot
+from dunsup import plot
 from dunsup.base import estimators_of
-from dunsup.data.dataset import Dataset
 from dunsup.data.inputs import as_source
 from dunsup.data.output import check_apart
 from dunsup.data.source import Source
@@ -27,6 +26,7 @@ from dunsup.evaluate.silhouettes import silhouette_of
 from dunsup.plot import style
 from dunsup.plot.rows import plain_numbers
 from dunsup.reporting import wording
+from dunsup.version import __version__
 
 _SAMPLE_ROWS = 4000
 _MOST_CLUSTERS, _MOST_CELLS = 100, (200, 40)
@@ -177,9 +177,11 @@ def report(
     check_apart(
         url, [place for place in source.locations() if url.endswith(place.rpartition("/")[2])]
     )
-    if storage_options is None and isinstance(data, Dataset):
-        storage_options = data.options_for(url)
-    write_whole(url, rendered(model, source, title, columns, sample_weight), storage_options)
+    write_whole(
+        url,
+        rendered(model, source, title, columns, sample_weight),
+        storage_options or source.options_for(url),
+    )
 
 
 def rendered(

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dunsup import __version__
 from dunsup.base import estimators_of
 from dunsup.data.storage import locate, shown, write_whole
 from dunsup.errors import ModelFileError
 from dunsup.kernels.jit import Array
 from dunsup.saving.codec import decode, encode
+from dunsup.version import __version__
 
 FORMAT_VERSION = 1
 #: The most bytes that a model may unpack to.

@@ -78,7 +78,9 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
         )
     if tag == "Pipeline":
         return {"type": tag, "fields": named({"steps": value.steps})}
-    fields = named({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
+    # A checkpoint's path belongs to one run, and may hold a password.
+    names = [field.name for field in dataclasses.fields(value) if field.name != "checkpoint"]
+    fields = named({name: getattr(value, name) for name in names})
     state = named(value._saved()) if isinstance(value, Estimator) else {}
     return {"type": tag, "fields": fields, "state": state}
 

@@ -1,0 +1,99 @@
+"""Past memory, and on clusters"""
+
+import pickle
+import time
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client, LocalCluster
+
+import dunsup as du
+from benchmarks import lakes
+from benchmarks.harness import best_time, peak_memory
+from dunsup.engine.batch import Batch
+from dunsup.pca.tsqr import scatter_alone
+
+MODELS = {
+    "PCA": "du.PCA(5)",
+    "k-means": "du.KMeans(16)",
+    "mixture": "du.GaussianMixture(16, covariance_type='full')",
+}
+
+
+def local_cluster(workers):
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    return LocalCluster(
+        n_workers=workers, threads_per_worker=1, memory_limit=f"{20 // workers}GB", **addresses
+    )
+
+
+def past_memory():
+    for name, model in MODELS.items():
+        found = []
+        for rows in (10_000_000, 100_000_000):
+            limit = "import os; os.environ['SLURM_MEM_PER_NODE'] = '1900'"
+            warm = f"{model}.fit({lakes.overlapping(4_000_000, 20, 16)!r}); began = time.perf_counter()"
+            gigabytes, seconds = peak_memory(
+                f"{limit}; {warm}; {model}.fit({lakes.overlapping(rows, 20, 16)!r})"
+            )
+            found.append(seconds / rows * 1e9)
+        print(
+            f"{name}, 100M x 20 in 2 GB: {seconds:.1f} s, peak {gigabytes:.2f} GB, {found[1]:.0f} ns a row, "
+            f"{found[1] / found[0]:.2f} times that at 10M",
+            flush=True,
+        )
+
+
+def workers_against_threads():
+    path, seconds = lakes.overlapping(20_000_000, 20, 16), {}
+
+    def measure(where):
+        for name, model in MODELS.items():
+            seconds[name, where] = best_time(lambda m=model: eval(m, {"du": du}).fit(path), 2)[0]
+
+    measure("threads")
+    for workers in (1, 2):
+        with local_cluster(workers) as cluster, Client(cluster):
+            measure(workers)
+    for name in MODELS:
+        one, two, threads = (seconds[name, where] for where in (1, 2, "threads"))
+        print(
+            f"{name}, 20M x 20: threads {threads:.2f} s; two workers {two:.2f} s, which is "
+            f"{one / two:.2f}x one worker, and {two / threads:.2f} times the threads' time",
+            flush=True,
+        )
+
+
+def many_blocks():
+    def fit(blocks):
+        rows = da.ones((blocks * 50, 20), chunks=(50, 20)).map_blocks(
+            lambda b: np.random.default_rng().random(b.shape)
+        )
+        began = time.perf_counter()
+        du.PCA().fit(rows)
+        return (time.perf_counter() - began) / blocks * 1e3
+
+    with local_cluster(2) as cluster, Client(cluster):
+        fit(50)
+        on_workers = [fit(blocks) for blocks in (1000, 10_000)]
+        with dask.config.set(scheduler="threads"):
+            on_threads = [fit(blocks) for blocks in (1000, 10_000)]
+    print(
+        "ms a block at 1,000 and 10,000 blocks: threads {:.2f}, {:.2f}; workers {:.2f}, {:.2f}".format(
+            *on_threads, *on_workers
+        )
+    )
+    for blocks in (1000, 10_000):
+        rows = f"da.random.default_rng(0).random(({blocks * 50}, 20), chunks=(50, 20))"
+        print(
+            f"the driver's peak at {blocks:,} blocks: {peak_memory(f'import dask.array as da; du.PCA().fit({rows})')[0]:.2f} GB"
+        )
+    summary = scatter_alone(Batch(np.random.default_rng(0).random((1000, 20))))
+    print(f"a PCA summary of 20 columns: {len(pickle.dumps(summary)):,} bytes")
+
+
+def run():
+    past_memory()
+    workers_against_threads()
+    many_blocks()
