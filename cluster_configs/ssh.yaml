@@ -8,6 +8,7 @@ memory: 32GB     # for each worker
 python: /opt/dunsup/.venv/bin/python
 timeout: 120     # seconds to wait for the workers
 # port: 8786
+# interface: eth0    # where the workers listen; by default, everywhere
 # username, ssh_port, key_file and known_hosts override your SSH settings.
 tls:             # made by make-certificates.sh
   ca_file: certificates/ca.pem

@@ -57,14 +57,13 @@ def _ssh(settings: Settings, stack: ExitStack) -> tuple[Any, int]:
     }
     login = {theirs: settings[ours] for ours, theirs in names.items() if ours in settings}
     shared = {"security": security_of(settings), "dashboard_address": _LOOPBACK}
-    # A worker that is told its protocol listens on every interface, so only the scheduler is told.
     place = {"protocol": _protocol(settings), "host": settings["scheduler"]}
     cluster = SSHCluster(
         [settings["scheduler"], *settings["hosts"]],
         connect_options=login | {"connect_timeout": settings["timeout"]},
         scheduler_options=shared | place | {"port": settings.get("port", 8786)},
         worker_options=shared
-        | {"nthreads": settings.get("threads"), "memory_limit": settings.get("memory", "auto")},
+        | {"nthreads": settings.get("threads"), "memory_limit": settings.get("memory", "auto"), "interface": settings.get("interface")},
         remote_python=settings.get("python"),
         security=Security(**security_of(settings)),
     )

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from distributed import Client, Security
 
-from dunsup.clusters.launchers import LAUNCHERS, security_of
+from dunsup.clusters.launchers import LAUNCHERS, Settings, security_of
 from dunsup.clusters.settings import read_settings
 from dunsup.data.storage import shown
 
@@ -36,7 +36,7 @@ def cluster(where: str | os.PathLike[str], timeout: float | None = None) -> Iter
     """
     where = os.fspath(where)
     is_file = where.endswith((".yaml", ".yml")) or ":" not in where
-    settings = (
+    settings: Settings = (
         read_settings(where) if is_file else {"type": "running", "address": where, "timeout": 120}
     )
     limit = settings["timeout"] = settings["timeout"] if timeout is None else timeout

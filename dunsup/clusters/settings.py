@@ -14,7 +14,7 @@ _WORKERS: dict[str, Any] = {"threads": int, "memory": str}
 _KEYS: dict[str, dict[str, Any]] = {
     "local": {"workers": int, **_WORKERS},
     "ssh": {"scheduler": str, "hosts": list, "port": int, "python": str, **_WORKERS}
-    | {"username": str, "ssh_port": int, "key_file": Path, "known_hosts": Path},
+    | {"interface": str, "username": str, "ssh_port": int, "key_file": Path, "known_hosts": Path},
     "slurm": {"workers": int, "queue": str, "account": str, "walltime": str, **_WORKERS}
     | {"python": str, "interface": str, "scheduler": str, "log_directory": Path},
     "kubernetes": {"resource": dict, "context": str},

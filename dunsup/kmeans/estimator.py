@@ -47,7 +47,8 @@ class KMeans(Clusterer, Transformer):
         The most updates on all rows.
     tol : float
         Stop when another update would lower the inertia by less than this share. Where
-        passes are cheap or progress is fast, the fit goes further.
+        passes are cheap or progress is fast, the fit goes further; with very many
+        clusters and features, where they are dear, "minibatch" stops sooner.
     checkpoint : folder or URL, optional
         Keeps what each pass finds, so that the same fit, run again, goes on from where it stopped.
     {shared}
@@ -131,9 +132,9 @@ class KMeans(Clusterer, Transformer):
         )
 
     def _rule(self, training: Training, search: Search) -> Rule:
-        cheapness = min(1.0, training.moments.rows * search.cost / 1e9)
-        tol = self.tol * cheapness**1.5
-        return Rule(self.max_iter, tol, tol / 300, self.algorithm == "minibatch", self.tol)
+        plain = self.algorithm == "lloyd"
+        tol = self.tol * min((training.moments.rows * search.cost / 1e9) ** 1.5, 1.0 if plain else search.haste)
+        return Rule(self.max_iter, tol, tol / 300, not plain, self.tol)
 
     def _given_centers(self, training: Training) -> Array:
         recipe, given = training.recipe, self.init

@@ -45,6 +45,11 @@ class Search:
         """Multiply-adds, or the like, for one row in one pass."""
         return (self.k + 12) * (len(self.factor) + 6)
 
+    @property
+    def haste(self) -> float:
+        """How much looser tolerances get where a row's arithmetic costs far more than reading it."""
+        return min(max(1.0, self.cost / 2000), 100.0)
+
     def _effort(self, points: Points) -> int:
         """How many tries are cheap."""
         work = len(points) * self.cost
@@ -52,7 +57,7 @@ class Search:
 
     def _settle(self, points: Points, centers: Array) -> Solution:
         # Going far below the sample's own noise, which is about k / m, only fits that noise.
-        rule = Rule(min(self.steps, 60), min(1e-3, 0.03 * self.k / len(points)), hasten=True)
+        rule = Rule(min(self.steps, 60), min(1e-3, 0.03 * self.haste * self.k / len(points)), hasten=True)
         if len(points) <= _FEW_ROWS * self.k and self.k <= 30 and self.init == "k-means||":
             centers = transfer_rows(points.values, points.weights, centers, self.factor)
         return descend(points.fold, [centers], self.factor, rule)[0]
