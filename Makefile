@@ -4,7 +4,9 @@ OUT := demo-output
 FLIGHTS := $(OUT)/flights --columns dep_delay,arr_delay,air_time,distance --scale --missing drop \
 	--keep carrier,flight,tailnum,origin,dest,time_hour --overwrite
 
-.PHONY: demo test test-cluster lint bench
+.PHONY: demo test test-cluster lint wheel bench
+
+.PRECIOUS: .venv/.%
 
 # One stamp for each set of extras, so that the demo installs no test tools.
 .venv/.%: pyproject.toml
@@ -29,6 +31,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: .venv/.dev
+	rm -rf dist
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	PYTHON=$(PYTHON) .ci/check-install dist/*.whl
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -90,7 +90,8 @@ def shares_of_peak(random):
     mixture = du.GaussianMixture(8, covariance_type="full").fit(rows)._model
     with serial_blas():
         peak = {
-            8 * a.itemsize: 1500**3 / best_time(partial(np.dot, a, a))[0] for a in (square.astype(np.float32), square)
+            8 * a.itemsize: 1500**3 / best_time(partial(np.dot, a, a))[0]
+            for a in (square.astype(np.float32), square)
         }
         kernels = {
             "nearest centre, 20 columns, k = 16": (

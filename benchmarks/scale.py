@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from functools import partial
 
 import dask
 import dask.array as da
@@ -17,8 +18,12 @@ from dunsup.pca.tsqr import scatter_alone
 MODELS = {
     "PCA": "du.PCA(5)",
     "k-means": "du.KMeans(16)",
-    "mixture": "du.GaussianMixture(16, covariance_type='full')",
+    "mixture": "du.GaussianMixture(8, covariance_type='full')",
 }
+
+
+def lake_for(name, rows):
+    return lakes.elliptical(rows, 20, 8) if name == "mixture" else lakes.overlapping(rows, 20, 16)
 
 
 def local_cluster(workers):
@@ -33,9 +38,9 @@ def past_memory():
         found = []
         for rows in (10_000_000, 100_000_000):
             limit = "import os; os.environ['SLURM_MEM_PER_NODE'] = '1900'"
-            warm = f"{model}.fit({lakes.overlapping(4_000_000, 20, 16)!r}); began = time.perf_counter()"
+            warm = f"{model}.fit({lake_for(name, 4_000_000)!r}); began = time.perf_counter()"
             gigabytes, seconds = peak_memory(
-                f"{limit}; {warm}; {model}.fit({lakes.overlapping(rows, 20, 16)!r})"
+                f"{limit}; {warm}; {model}.fit({lake_for(name, rows)!r})"
             )
             found.append(seconds / rows * 1e9)
         print(
@@ -46,11 +51,12 @@ def past_memory():
 
 
 def workers_against_threads():
-    path, seconds = lakes.overlapping(20_000_000, 20, 16), {}
+    seconds = {}
 
     def measure(where):
         for name, model in MODELS.items():
-            seconds[name, where] = best_time(lambda m=model: eval(m, {"du": du}).fit(path), 2)[0]
+            fit = partial(eval(model, {"du": du}).fit, lake_for(name, 20_000_000))
+            seconds[name, where] = best_time(fit, 2)[0]
 
     measure("threads")
     for workers in (1, 2):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import timeit
 from functools import partial
 
 import dask.array as da
@@ -17,7 +18,6 @@ from sklearn import cluster, decomposition, metrics, mixture, preprocessing
 
 import dunsup as du
 from benchmarks import lakes
-from benchmarks.harness import timed
 from examples.flights_lake import read_flights
 
 RANDOM = np.random.default_rng(5)
@@ -25,8 +25,10 @@ SHAPES = [(500, 7, 4), (400_000, 2, 2), (300_000, 7, 6), (20_000, 300, 6), (60_0
 
 
 def quick(work):
-    first, _ = timed(work)
-    return first if first > 3 else min(timed(work)[0] for _ in range(2 if first > 0.2 else 5))
+    first = timeit.timeit(work, number=1)
+    return (
+        first if first > 3 else min(timeit.repeat(work, number=1, repeat=1 if first > 0.3 else 5))
+    )
 
 
 def show(title, cells):

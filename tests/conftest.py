@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from examples.flights_lake import read_flights
-from tests.helpers import write_lake
+from tests.helpers import without_notice, write_lake
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["MPLBACKEND"] = "Agg"
@@ -84,7 +84,10 @@ def cli(monkeypatch, capsys):
             warnings.simplefilter("always", UserWarning)
             main()
         signal.signal(signal.SIGTERM, handler)
-        return subprocess.CompletedProcess(arguments, stop.value.code or 0, *capsys.readouterr())
+        out, err = capsys.readouterr()
+        return subprocess.CompletedProcess(
+            arguments, stop.value.code or 0, out, without_notice(err)
+        )
 
     return run
 

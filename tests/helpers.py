@@ -112,3 +112,8 @@ def every_estimator(**options):
         mixture,
         *(e(3, sample_size=200, **options) for e in sampled),
     ]
+
+
+def without_notice(text):
+    """Standard error, less the line that a cold start adds."""
+    return "".join(line for line in text.splitlines(True) if "is compiling" not in line)

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dunsup as du
 from dunsup.cli.parsing import condition
 from examples.flights_lake import write_lake as write_flights
-from tests.helpers import DELAYS, write_lake
+from tests.helpers import DELAYS, ROOT, without_notice, write_lake
 
 
 def test_the_main_job_on_the_real_flights(cli, flights, tmp_path):
@@ -141,7 +142,8 @@ du.PCA().fit(rows.map_blocks(lambda block: time.sleep(0.25) or block, dtype=floa
 def test_bars_show_on_a_terminal_and_never_in_a_log():
     command, environment = [sys.executable, "-c", SLOW_FIT], os.environ | {"TERM": "xterm"}
     environment["DASK_DUNSUP__THREADS"] = "2"
-    assert subprocess.run(command, capture_output=True, env=environment, check=True).stderr == b""
+    logged = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
+    assert without_notice(logged.stderr) == ""
     ours, theirs = pty.openpty()
     subprocess.run(command, stderr=theirs, env=environment, check=True)
     assert b"Reading" in os.read(ours, 1 << 16)
@@ -152,3 +154,22 @@ def test_help_loads_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "dunsup", "kmeans", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--missing" in done.stdout and "numpy" not in done.stderr
+
+
+def test_the_first_fit_says_that_it_compiles_and_needs_no_writable_folder(lake, tmp_path):
+    shutil.copytree(
+        ROOT / "dunsup",
+        package := tmp_path / "site/dunsup",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    # A file in each folder's place stops even root from writing there.
+    (package / "kernels/__pycache__").touch(), (tmp_path / "home").touch()
+    environment = os.environ | {
+        "HOME": str(tmp_path / "home"),
+        "XDG_CACHE_HOME": str(tmp_path / "home"),
+    }
+    command = [sys.executable, "-m", "dunsup", "pca", lake, "--columns", "a,b"]
+    done = subprocess.run(
+        command, cwd=package.parent, env=environment, capture_output=True, text=True
+    )
+    assert done.stderr.count("is compiling") == 1 and "600 rows" in done.stdout

@@ -21,7 +21,9 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore::dunsup.DunsupWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
 def test_the_python_examples_run(page, folder, tmp_path, monkeypatch, capsys):
     (tmp_path / "flights").symlink_to(folder / "flights")
     monkeypatch.chdir(tmp_path)
@@ -44,4 +46,7 @@ def test_links_lead_somewhere(page):
         path = page.parent / (target or page.name)
         assert path.exists()
         if anchor:
-            assert anchor in [title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)]
+            assert anchor in [
+                title.lower().replace(" ", "-")
+                for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            ]

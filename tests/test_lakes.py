@@ -2,6 +2,7 @@ import datetime
 import decimal
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import dunsup as du
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Request
-from tests.helpers import ABC, SHARED, any_units, needs_shared, write_lake
+from tests.helpers import ABC, SHARED, any_units, needs_shared, without_notice, write_lake
 
 pytestmark = [any_units, pytest.mark.filterwarnings("ignore:.*(were dropped|is constant)")]
 LAKES = SHARED / "lakes"
@@ -384,9 +385,7 @@ def test_a_full_disk_leaves_the_earlier_output_whole(rng, tmp_path, cli):
     cli("pca", path, "--where", "c0>3", "--out", out)
     before = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
     done = limited("RLIMIT_FSIZE", 1 << 20, "pca", path, "--out", out, "--overwrite")
-    assert (
-        done.returncode == 1 and done.stderr.startswith("Error: ") and done.stderr.count("\n") == 1
-    )
+    assert done.returncode == 1 and re.fullmatch("Error: .*\n", without_notice(done.stderr))
     assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == before
 
 

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import pandas as pd
-from sklearn.pipeline import make_pipeline
 
 import dunsup
 from dunsup.apply import through
@@ -113,7 +112,11 @@ def fit(
         if pca is not None:
             first = dunsup.PCA(parsing.number_or_word(pca, "--pca"), **shared)
             steps = [first, getattr(dunsup, name)(**own, random_state=preparation.seed)]
-        model = steps[0] if pca is None else make_pipeline(*steps)
+        model = steps[0]
+        if pca is not None:
+            from sklearn.pipeline import make_pipeline
+
+            model = make_pipeline(*steps)
         if sizes is None:
             steps[-1].fit(through(steps[:-1], source, weight), sample_weight=weight)
         else:

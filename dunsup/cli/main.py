@@ -1,5 +1,7 @@
 """The `dunsup` command and its subcommands."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -62,8 +64,13 @@ Tolerance = Annotated[
 
 
 def _jobs() -> Any:
+    # The libraries load a million objects that live to the end. Tracing them is a fifth of a short run.
+    gc.disable()
     from dunsup.cli import jobs
 
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
     return jobs
 
 

@@ -63,7 +63,11 @@ def _ssh(settings: Settings, stack: ExitStack) -> tuple[Any, int]:
         connect_options=login | {"connect_timeout": settings["timeout"]},
         scheduler_options=shared | place | {"port": settings.get("port", 8786)},
         worker_options=shared
-        | {"nthreads": settings.get("threads"), "memory_limit": settings.get("memory", "auto"), "interface": settings.get("interface")},
+        | {
+            "nthreads": settings.get("threads"),
+            "memory_limit": settings.get("memory", "auto"),
+            "interface": settings.get("interface"),
+        },
         remote_python=settings.get("python"),
         security=Security(**security_of(settings)),
     )

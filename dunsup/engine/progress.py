@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from numba.core import event
+
 from dunsup.engine.resources import setting
 
 _DELAY = 0.7
@@ -48,6 +50,27 @@ class Progress:
             _one_bar.release()
             if bar is not None:
                 bar.stop()
+
+
+class _CompileNotice(event.Listener):
+    """Says, once, why the first use after installing is slow."""
+
+    said = False
+
+    def on_start(self, compilation: Any) -> None:
+        is_ours = compilation.data["dispatcher"].py_func.__module__.startswith("dunsup.")
+        if is_ours and not self.said and setting("progress") is not False:
+            self.said = True
+            print(
+                "dunsup is compiling the routines that this needs, and keeps them for next time.",
+                file=sys.stderr,
+            )
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def _start_bar(label: str, steps: int) -> Any:

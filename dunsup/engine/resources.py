@@ -27,7 +27,8 @@ def configure(
     threads : int
         Threads to use without a cluster. The default is the CPU allocation, as far as memory allows.
     progress : bool
-        False hides progress bars, which otherwise show on a terminal and in a notebook.
+        False hides progress bars, which otherwise show on a terminal and in a notebook, and the
+        notice that routines are being compiled.
 
     Examples
     --------

@@ -133,7 +133,9 @@ class KMeans(Clusterer, Transformer):
 
     def _rule(self, training: Training, search: Search) -> Rule:
         plain = self.algorithm == "lloyd"
-        tol = self.tol * min((training.moments.rows * search.cost / 1e9) ** 1.5, 1.0 if plain else search.haste)
+        tol = self.tol * min(
+            (training.moments.rows * search.cost / 1e9) ** 1.5, 1.0 if plain else search.haste
+        )
         return Rule(self.max_iter, tol, tol / 300, not plain, self.tol)
 
     def _given_centers(self, training: Training) -> Array:

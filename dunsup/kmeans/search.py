@@ -57,7 +57,9 @@ class Search:
 
     def _settle(self, points: Points, centers: Array) -> Solution:
         # Going far below the sample's own noise, which is about k / m, only fits that noise.
-        rule = Rule(min(self.steps, 60), min(1e-3, 0.03 * self.haste * self.k / len(points)), hasten=True)
+        rule = Rule(
+            min(self.steps, 60), min(1e-3, 0.03 * self.haste * self.k / len(points)), hasten=True
+        )
         if len(points) <= _FEW_ROWS * self.k and self.k <= 30 and self.init == "k-means||":
             centers = transfer_rows(points.values, points.weights, centers, self.factor)
         return descend(points.fold, [centers], self.factor, rule)[0]

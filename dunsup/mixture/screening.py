@@ -77,19 +77,24 @@ class Screening:
         def fit(points: Points, task: tuple[Candidate, list[Start]]) -> Run:
             return self._best_of(points, *task, tol)
 
+        unanimous = (
+            len(candidates) == 1
+        )  # if all its starts agree too, there is nothing to look for
         for k in sorted({candidate.k for candidate in candidates}):
             group = [candidate for candidate in candidates if candidate.k == k]
             cost = cost_of(group[-1], placed)
             count = 1 if k == 1 else self.restarts * len(views)
             options = points.each(cost, start, [(k, number) for number in range(count)])
             options = list({np.sort(each.sums[:, 0]).tobytes(): each for each in options}.values())
+            unanimous &= len(options) == 1
             tasks = [
                 (c, options + self._from_smaller(c, candidates, diagonal)) for c in reversed(group)
             ]
             for (candidate, _), run in zip(tasks, points.each(cost, fit, tasks), strict=True):
                 candidate.record(run, rows)
             self._forget(candidates)
-        self._improve(points, rows, ranked(candidates, self.criterion, self.n)[:8], tol, 2)
+        if not unanimous:
+            self._improve(points, rows, ranked(candidates, self.criterion, self.n)[:8], tol, 2)
 
     def _from_smaller(
         self, candidate: Candidate, candidates: Sequence[Candidate], diagonal: bool

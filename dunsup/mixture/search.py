@@ -18,7 +18,9 @@ _GROWTH = 4
 
 def pilot_size(k: int, d: int, candidates: int) -> int:
     """Rows that every candidate is screened on."""
-    return max(2500 if candidates > 20 else 5000, 100 * k, min(6 * k * d, 20_000))
+    if candidates > 20:
+        return max(2500, 100 * k, min(6 * k * d, 20_000))
+    return max(5000, 100 * k, min(40 * k * d, 20_000))
 
 
 def sample_size(pilot: int, d: int) -> int:
@@ -93,6 +95,9 @@ class Search(Screening):
                     everything, np.inf, self._next(chosen, 6), self.steps, self.tight(everything)
                 )
             else:
+                # What the leader has still to gain is far cheaper on the sample than on all rows.
+                leader = ranked(chosen, self.criterion, self.n)[:1]
+                self._refine(everything, sample.size, leader, 150, self.tol)
                 self.on_all_rows(fold, self._next(chosen, 6))
             if any(c.rows == np.inf and not (self.strict and c.failure) for c in waiting):
                 return

@@ -52,7 +52,13 @@ def test_ssh(start, lake, tmp_path):
     wait_for_port("127.0.0.1", port)
     certificates(tmp_path / "certificates")
     login = {"ssh_port": port, "key_file": "user", "known_hosts": "known", "python": sys.executable}
-    sizes = {"scheduler": "127.0.0.1", "hosts": ["127.0.0.1"] * 2, "interface": "lo", "threads": 1, "memory": "2GB"}
+    sizes = {
+        "scheduler": "127.0.0.1",
+        "hosts": ["127.0.0.1"] * 2,
+        "interface": "lo",
+        "threads": 1,
+        "memory": "2GB",
+    }
     assert run_a_fit(cluster_file(tmp_path, "ssh.yaml", port=free_port(), **login, **sizes), lake)
 
 
