@@ -136,7 +136,7 @@ class KMeans(Clusterer, Transformer):
         tol = self.tol * min(
             (training.moments.rows * search.cost / 1e9) ** 1.5, 1.0 if plain else search.haste
         )
-        return Rule(self.max_iter, tol, tol / 300, not plain, self.tol)
+        return Rule(self.max_iter, tol, tol / (300 * search.haste), not plain, self.tol)
 
     def _given_centers(self, training: Training) -> Array:
         recipe, given = training.recipe, self.init

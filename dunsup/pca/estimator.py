@@ -151,10 +151,8 @@ class PCA(Transformer):
     def _exact(self, training: Training, surveyed: bool) -> tuple[Array, Array]:
         self._check_width(training, 1)
         d = training.recipe.width
-        if surveyed:
-            merged = training.rows.fold(tsqr.scatter_alone, "Factorising")
-        else:
-            merged = training.survey(tsqr.scatter, cache=False)
+        again = partial(training.rows.fold, tsqr.scatter_alone, "Factorising")
+        merged = again() if surveyed else training.survey(tsqr.scatter, cache=False)
         self._enough(training, np.empty(0))
         seen = training.moments
         count = self._count or min(d, max(seen.rows, round(seen.weight)))

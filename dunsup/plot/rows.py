@@ -35,7 +35,7 @@ def clusters(model: Any, data: Any = None, labels: str | None = None, ax: Any = 
     own = _own_centers(estimator)
     for cluster in np.unique(groups):
         spot = plane.points[groups == cluster].mean(axis=0)
-        if own is not None and plane.axes is not None:
+        if own is not None and plane.axes is not None and not estimator._recipe.normalize:
             spot = (estimator._recipe.from_original(own[cluster]) - plane.origin) @ plane.axes
         ring = {
             "boxstyle": "circle,pad=0.25",

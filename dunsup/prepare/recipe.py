@@ -177,7 +177,7 @@ class Recipe:
         return points
 
     def from_original(self, points: Array) -> Array:
-        """The inverse of `to_original`."""
+        """(m, features) points in the columns' own units, cleaned as rows would be."""
         points = np.array(points, float)
         logged = np.isin(self.origins, self.logged)
         points[..., logged] = signed_log(points[..., logged])
