@@ -52,6 +52,7 @@ def test_files_as_people_save_them_give_the_clean_table(tmp_path, content, optio
         (CLEAN.replace(",", ";").replace(".", ","), "'2,6' in data row 4.*decimal=','"),
         (CLEAN.replace("2.6", "two"), "'a' is mostly numbers.*'two' in data row 4"),
         (CLEAN.replace("z", "é").encode("cp1252"), "not utf-8.*encoding="),
+        (CLEAN + "Total,11.6,10.5\n", "totals of the rows above"),
         ("", "empty"),
         ("name,a,b\n", "no rows"),
     ],

@@ -6,6 +6,7 @@ takes # for a comment and ' for a quote, and picks an order for 01/02/2024.
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from dunsup.errors import DataError
 
 _MISSING = ["", " ", "NA", " NA", "N/A", "#N/A", "NULL"]
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum)\b.*", re.IGNORECASE)
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _HEAD = 60
 
@@ -104,6 +106,7 @@ def parse_csv(text: str, dataset: Dataset, name: str) -> pa.Table:
         raise _ragged(
             text, delimiter, skipped, len(names), name, "its rows are not as wide as its header"
         )
+    _check_no_total(table, name)
     columns = {
         own: _typed(column, own, delimiter, width, name)
         for own, column in zip(names, table.columns, strict=True)
@@ -136,6 +139,16 @@ def _checked_names(cells: list[str], header: bool | None, name: str) -> list[str
         )
     check_unique(names, name)
     return names
+
+
+def _check_no_total(table: pa.Table, name: str) -> None:
+    """A spreadsheet's last row of totals would pass for one enormous row of data."""
+    is_labelled = any(is_text(c.type) and _TOTAL.fullmatch(c[-1].as_py() or "") for c in table.columns)
+    numbers = [c.cast(pa.float64(), safe=False) for c in table.columns if not is_text(c.type)]
+    pairs = [(c[-1].as_py(), pc.sum(c[:-1]).as_py() or 0) for c in numbers if c[-1].as_py()]
+    sums = [math.isclose(last, rest, rel_tol=1e-3) for last, rest in pairs]
+    if (is_labelled and any(sums)) or (len(table) > 5 and len(sums) > 1 and all(sums)):
+        raise DataError(f"The last row of {name} holds the totals of the rows above it. Remove it.")
 
 
 def _ragged(
