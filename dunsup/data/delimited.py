@@ -143,7 +143,9 @@ def _checked_names(cells: list[str], header: bool | None, name: str) -> list[str
 
 def _check_no_total(table: pa.Table, name: str) -> None:
     """A spreadsheet's last row of totals would pass for one enormous row of data."""
-    is_labelled = any(is_text(c.type) and _TOTAL.fullmatch(c[-1].as_py() or "") for c in table.columns)
+    is_labelled = any(
+        is_text(c.type) and _TOTAL.fullmatch(c[-1].as_py() or "") for c in table.columns
+    )
     numbers = [c.cast(pa.float64(), safe=False) for c in table.columns if not is_text(c.type)]
     pairs = [(c[-1].as_py(), pc.sum(c[:-1]).as_py() or 0) for c in numbers if c[-1].as_py()]
     sums = [math.isclose(last, rest, rel_tol=1e-3) for last, rest in pairs]
