@@ -228,6 +228,36 @@ class Clusterer(ClusterMixin, Estimator):
         return pd.DataFrame({"size": sizes, "share": sizes / sizes.sum()}, index)
 
 
+class CenterClusterer(Clusterer, Transformer):
+    """A clusterer whose `_model` also has `points`, `distances(rows)` and `matches(rows)`."""
+
+    def _transformation(self) -> Step:
+        model = self._fitted_model
+        return self._step(
+            model.distances, Output([f"distance_{j}" for j in range(len(model.points))])
+        )
+
+    def _results(self) -> Step:
+        return self._step(
+            self._fitted_model.matches, LABELS, Output("cluster_distance", np.float64)
+        )
+
+
+class SoftClusterer(Clusterer):
+    """A clusterer whose `_model` also has `numbers`, `memberships(rows)` and `matches(rows)`."""
+
+    def _results(self) -> Step:
+        return self._step(
+            self._fitted_model.matches, LABELS, Output("cluster_probability", np.float64)
+        )
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each row's memberships, of shape (rows, clusters). Lazy for lazy input."""
+        model = self._fitted_model
+        names = [f"probability_{j}" for j in range(len(model.numbers))]
+        return self._rows(X, model.memberships, Output(names, np.float64))
+
+
 def order_by_size(sizes: Array, centers: Array | None = None) -> Array:
     """The clusters from largest to smallest. Equal ones go by their centres, or stay in order."""
     ties = () if centers is None else centers.T[:8][::-1]

@@ -7,11 +7,9 @@ import numpy as np
 import pandas as pd
 
 from dunsup.base import (
-    LABELS,
-    Clusterer,
+    CenterClusterer,
     Fitted,
     NotConvergedWarning,
-    Transformer,
     check_enough_rows,
     order_by_size,
 )
@@ -25,13 +23,12 @@ from dunsup.kmeans.lloyd import Rule, Solution, descend
 from dunsup.kmeans.search import Search, pilot_size, sample_size
 from dunsup.kmeans.seeding import SEEDINGS, Oversampling
 from dunsup.prepare.training import Training
-from dunsup.scoring.chain import Output, Step
 
 MOST_CLUSTERS = 20_000
 
 
 @dataclass(repr=False, eq=False)
-class KMeans(Clusterer, Transformer):
+class KMeans(CenterClusterer):
     """k-means clustering: k-means|| seeding, mini-batch Lloyd, then passes over all rows.
 
     Parameters
@@ -220,17 +217,6 @@ class KMeans(Clusterer, Transformer):
             "between_ss_": training.total_squares - best.inertia,
             "n_iter_": min(best.passes, self.max_iter),
         }
-
-    def _transformation(self) -> Step:
-        model = self._fitted_model
-        return self._step(
-            model.distances, Output([f"distance_{j}" for j in range(len(model.points))])
-        )
-
-    def _results(self) -> Step:
-        return self._step(
-            self._fitted_model.matches, LABELS, Output("cluster_distance", np.float64)
-        )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` about the centres, so that larger is better."""

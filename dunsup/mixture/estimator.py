@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from dunsup.base import (
-    LABELS,
-    Clusterer,
     Fitted,
     NotConvergedWarning,
+    SoftClusterer,
     check_enough_rows,
     order_by_size,
 )
@@ -28,14 +27,14 @@ from dunsup.mixture.screening import KEPT_BYTES
 from dunsup.mixture.search import Search, pilot_size, sample_size
 from dunsup.mixture.space import space_for
 from dunsup.prepare.training import Training
-from dunsup.scoring.chain import Output, Step
+from dunsup.scoring.chain import Output
 
 MOST_COMPONENTS = 2000
 _CRITERIA = ["bic", "icl", "aic"]
 
 
 @dataclass(repr=False, eq=False)
-class GaussianMixture(Clusterer):
+class GaussianMixture(SoftClusterer):
     """A Gaussian mixture by EM, with mclust's 14 covariance models and a search among them.
 
     Parameters
@@ -239,17 +238,6 @@ class GaussianMixture(Clusterer):
                 f"The best model has {best.k} components, at the edge of the range tried ({sizes[0]} "
                 f"to {sizes[-1]}). A wider range of n_components may score better."
             )
-
-    def _results(self) -> Step:
-        return self._step(
-            self._fitted_model.matches, LABELS, Output("cluster_probability", np.float64)
-        )
-
-    def predict_proba(self, X: Any) -> Any:
-        """Each row's memberships, of shape (rows, components). Lazy for lazy input."""
-        model = self._fitted_model
-        names = [f"probability_{j}" for j in range(len(model.numbers))]
-        return self._rows(X, model.memberships, Output(names, np.float64))
 
     def score_samples(self, X: Any) -> Any:
         """Each row's log density in the clustered space, of shape (rows,). Lazy for lazy input."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from dunsup.base import LABELS, Fitted, NotConvergedWarning, order_by_size
+from dunsup.base import Fitted, NotConvergedWarning, SoftClusterer, order_by_size
 from dunsup.errors import DataError, check_amount, check_count
 from dunsup.pairwise import fanny, pam
 from dunsup.pairwise.draws import Draw
@@ -15,7 +15,6 @@ from dunsup.pairwise.fanny import FuzzyTally, Memberships
 from dunsup.pairwise.matrices import square_matrix
 from dunsup.pairwise.measure import Measure
 from dunsup.prepare.training import Training
-from dunsup.scoring.chain import Output, Step
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class _Solved(Memberships):
 
 
 @dataclass(repr=False, eq=False)
-class FuzzyClustering(SampledClusterer):
+class FuzzyClustering(SampledClusterer, SoftClusterer):
     """Fuzzy clustering from dissimilarities, as R's `fanny`, with memberships for new rows.
 
     Parameters
@@ -142,17 +141,6 @@ class FuzzyClustering(SampledClusterer):
         if labels is not None:
             fitted["labels_"] = labels.renumbered(numbers)
         return fitted, best
-
-    def _results(self) -> Step:
-        return self._step(
-            self._fitted_model.matches, LABELS, Output("cluster_probability", np.float64)
-        )
-
-    def predict_proba(self, X: Any) -> Any:
-        """Each row's memberships, of shape (rows, clusters). Lazy for lazy input."""
-        model = self._fitted_model
-        names = [f"probability_{j}" for j in range(len(model.numbers))]
-        return self._rows(X, model.memberships, Output(names, np.float64))
 
     def summary(self) -> pd.DataFrame:
         """Each cluster's size and share, with the sample's size and the agreement between draws."""

@@ -6,7 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from dunsup.base import LABELS, Fitted, NotConvergedWarning, Transformer, order_by_size
+from dunsup.base import (
+    CenterClusterer,
+    Fitted,
+    NotConvergedWarning,
+    order_by_size,
+)
 from dunsup.engine.merging import Together
 from dunsup.errors import check_count
 from dunsup.pairwise import pam
@@ -15,7 +20,6 @@ from dunsup.pairwise.draws import Draw
 from dunsup.pairwise.driver import Drawn, SampledClusterer
 from dunsup.pairwise.measure import Measure
 from dunsup.prepare.training import Training
-from dunsup.scoring.chain import Output, Step
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class _Medoids(Anchors):
 
 
 @dataclass(repr=False, eq=False)
-class KMedoids(SampledClusterer, Transformer):
+class KMedoids(SampledClusterer, CenterClusterer):
     """Partitioning around medoids: FasterPAM on all rows, or CLARA above `sample_size`.
 
     Parameters
@@ -109,17 +113,6 @@ class KMedoids(SampledClusterer, Transformer):
         if nearest is not None and tally is last:
             fitted["labels_"] = nearest.renumbered(numbers)
         return fitted, best
-
-    def _transformation(self) -> Step:
-        model = self._fitted_model
-        return self._step(
-            model.distances, Output([f"distance_{j}" for j in range(len(model.points))])
-        )
-
-    def _results(self) -> Step:
-        return self._step(
-            self._fitted_model.matches, LABELS, Output("cluster_distance", np.float64)
-        )
 
     def summary(self) -> pd.DataFrame:
         """Each cluster's size, mean dissimilarity and medoid, with the sample's size and agreement."""
