@@ -1,3 +1,4 @@
+import re
 import time
 
 import dask
@@ -11,10 +12,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import dunsup as du
 from dunsup.engine.batch import Batch
-from dunsup.engine.merging import Together, merge_all
+from dunsup.engine.merging import MergeTree, Together, merge_all
 from dunsup.engine.passes import Blocks, Rows
 from dunsup.engine.resources import cgroup_limits
 from dunsup.engine.sampling import uniform_draw
+from dunsup.engine.threads import in_threads
 from dunsup.prepare.moments import moments
 from tests.helpers import blobs, write_lake
 
@@ -135,3 +137,40 @@ def test_limits_of_enclosing_control_groups_count(tmp_path):
     (tmp_path / "memory/box/memory.limit_in_bytes").write_text("3000\n")
     membership = "0::/slurm/job/step\n4:memory:/box\n3:cpu:/box\n"
     assert list(cgroup_limits(membership, tmp_path)) == [2000, 3000]
+
+
+@given(st.integers(1, 40).flatmap(lambda n: st.permutations(range(n))), st.integers(1, 9))
+def test_the_tree_is_the_same_however_blocks_are_shared_out(order, tasks):
+    class Pair(str):
+        def merge(self, other):
+            return Pair(f"({self} {other})")
+
+    def nodes_of(blocks):
+        tree = MergeTree()
+        tree.add({(0, block): Pair(block) for block in blocks})
+        return tree.nodes
+
+    shared = MergeTree()
+    for task in range(tasks):
+        shared.add(nodes_of(order[task::tasks]))
+    assert shared.total() == MergeTree(nodes_of(sorted(order))).total()
+    assert re.findall(r"\d+", shared.total()) == [str(block) for block in sorted(order)]
+
+
+def test_threads_can_nest_and_stop_at_an_error():
+    with du.configure(threads=3):
+        sums = in_threads(lambda n: sum(in_threads(abs, range(-n, 0))), range(20))
+        assert sums == [n * (n + 1) // 2 for n in range(20)]
+        begun = []
+        with pytest.raises(ZeroDivisionError):
+            in_threads(lambda n: (begun.append(n), time.sleep(0.01), 1 / (n - 1)), range(999))
+    assert len(begun) < 999
+
+
+def test_workers_get_even_shares_of_the_cache_in_few_tasks(client):
+    parts = [np.full((1000, 1), float(block)) for block in range(100)]
+    with Rows(Blocks(parts, [1000] * 100, True, True)) as rows:
+        rows.read_with(lambda part, block: [Batch(part, None, block, 0, 1000)], 8)
+        assert [rows.fold(moments, "").mean[0] for _ in range(2)] == [49.5] * 2
+        held = [[key for key in keys if "read" in key[0]] for keys in client.has_what().values()]
+    assert sum(map(len, held)) == 14 and min(map(len, held)) >= 4

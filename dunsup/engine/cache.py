@@ -13,18 +13,22 @@ class BlockCache:
     """
 
     budget: int
+    runs: Sequence[range]  # the blocks of each job, which are held together or not at all
     sizes: Sequence[int | None]  # the most bytes that each block can take, where known
-    held: dict[int, Any] = field(default_factory=dict)
+    held: dict[range, Any] = field(default_factory=dict)
 
-    def allowances(self) -> dict[int, int]:
-        """The blocks to keep from the next pass, each with the bytes that it may take."""
+    def size_of(self, run: range) -> int:
+        """The most bytes that a run can take."""
+        return sum(self.sizes[block] or 0 for block in run)
+
+    def allowances(self) -> dict[range, int]:
+        """The runs to keep from the next pass, each with the bytes that it may take."""
         if None in self.sizes:
-            return dict.fromkeys(range(len(self.sizes)), self.budget // len(self.sizes))
-        sizes = [size or 0 for size in self.sizes]
-        free = self.budget - sum(sizes[index] for index in self.held)
-        chosen = {}
-        for index, size in enumerate(sizes):
-            if index not in self.held and 0 < size <= free:
-                chosen[index] = size
+            share = self.budget // len(self.runs)
+            return dict.fromkeys(self.runs, share) if share else {}
+        free, chosen = self.budget - sum(map(self.size_of, self.held)), {}
+        for run in self.runs if free else ():
+            if run not in self.held and 0 < (size := self.size_of(run)) <= free:
+                chosen[run] = size
                 free -= size
         return chosen

@@ -1,5 +1,6 @@
 """How the summaries of two runs of rows become one."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -8,6 +9,8 @@ from typing import Any
 from dunsup.engine.batch import Batch
 
 Summariser = Callable[[Batch], Any]
+#: Summaries by (height, number): each is of the 2 ** height blocks from number * 2 ** height on.
+Nodes = dict[tuple[int, int], Any]
 
 
 def merge(left: Any, right: Any) -> Any:
@@ -28,6 +31,37 @@ def merge(left: Any, right: Any) -> Any:
 def merge_all(*summaries: Any) -> Any:
     """Merge summaries from left to right."""
     return reduce(merge, summaries, None)
+
+
+class MergeTree:
+    """The binary tree, fixed by block number, in which the summaries of a pass merge.
+
+    Two nodes merge as soon as both are known. So neither the order in which they come, nor how
+    the blocks were shared out between tasks, can change a bit of the total.
+    """
+
+    def __init__(self, nodes: Nodes | None = None) -> None:
+        self.nodes = dict(nodes or {})
+        self._lock = threading.Lock()
+
+    def add(self, nodes: Nodes) -> None:
+        """Take in the summaries of more blocks. Several threads may do so at once."""
+        for place, summary in nodes.items():
+            self._climb(*place, summary)
+
+    def _climb(self, height: int, number: int, summary: Any) -> None:
+        while True:
+            with self._lock:
+                if (height, number ^ 1) not in self.nodes:
+                    self.nodes[height, number] = summary
+                    return
+                sibling = self.nodes.pop((height, number ^ 1))
+            summary = merge(sibling, summary) if number & 1 else merge(summary, sibling)
+            height, number = height + 1, number // 2
+
+    def total(self) -> Any:
+        """The summary of all the blocks, once each has been added."""
+        return merge_all(*(self.nodes[place] for place in sorted(self.nodes, reverse=True)))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from dunsup.engine.batch import Batch
 from dunsup.engine.merging import Summariser, merge_all
 from dunsup.engine.sampling import Sample
-from dunsup.engine.scheduling import in_threads
+from dunsup.engine.threads import in_threads
 from dunsup.kernels.jit import Array, frozen
 
 Item = TypeVar("Item")
@@ -27,9 +27,6 @@ class Points:
     values: Array  # (m, d)
     weights: Array  # (m,)
     cost: int = 0
-    alone: bool = (
-        False  # the caller is on one of the pool's threads, so may not wait for the others
-    )
 
     @classmethod
     def of(cls, sample: Sample) -> "Points":
@@ -40,14 +37,14 @@ class Points:
         return len(self.values)
 
     def threaded(self, cost: int) -> "Points":
-        """The same rows, for work that is not already running on the pool's threads."""
-        return self if self.alone else replace(self, cost=cost)
+        """The same rows, for passes that cost this much for each."""
+        return replace(self, cost=cost)
 
     def each(
         self, cost: int, work: Callable[["Points", Item], Result], items: Sequence[Item]
     ) -> list[Result]:
         """Do `work` for each item. Threads share the items, or the rows if there is only one."""
-        if len(items) > 1 and not self.alone and len(self) * cost > _TASK // 5:
+        if len(items) > 1 and len(self) * cost > _TASK // 5:
             return in_threads(lambda item: work(self, item), items)
         return [work(self.threaded(cost), item) for item in items]
 

@@ -11,6 +11,8 @@ from numba.core import event
 
 from dunsup.engine.resources import setting
 
+#: The function to call after each step, or None when nobody is watching.
+Tick = Callable[[], None] | None
 _DELAY = 0.7
 _one_bar = threading.Lock()
 
@@ -28,21 +30,22 @@ class Progress:
         self._began = time.monotonic()
 
     @contextmanager
-    def stage(self, label: str, steps: int) -> Iterator[Callable[[], None] | None]:
-        """Yield the function to call after each step, or None when nobody is watching."""
-        if not is_watched() or not _one_bar.acquire(blocking=False):
+    def stage(self, label: str, steps: int) -> Iterator[Tick]:
+        """The bar of one pass. Any thread may tick it."""
+        if steps < 2 or not is_watched() or not _one_bar.acquire(blocking=False):
             yield None
             return
         bar: Any = None
-        done = 0
+        done, lock = 0, threading.Lock()
 
         def advance() -> None:
             nonlocal bar, done
-            done += 1
-            if bar is None and done < steps and time.monotonic() - self._began > _DELAY:
-                bar = _start_bar(label, steps)
-            if bar is not None:
-                bar.update(bar.task_ids[0], completed=done)
+            with lock:
+                done += 1
+                if bar is None and done < steps and time.monotonic() - self._began > _DELAY:
+                    bar = _start_bar(label, steps)
+                if bar is not None:
+                    bar.update(bar.task_ids[0], completed=done)
 
         try:
             yield advance

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -93,16 +93,15 @@ def memory_limit() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
-def cache_budget(client: Any) -> int:
-    """Bytes of decoded blocks that one fit may hold, here or on the workers of `client`."""
+def cache_budget(workers: Sequence[tuple[int, int]] | None) -> int:
+    """Bytes of decoded blocks that one fit may hold, here or on workers of (bytes, threads)."""
     import dask
 
     if (chosen := setting("cache")) is not None:
         return int(dask.utils.parse_bytes(chosen))
-    if client is None:
+    if workers is None:
         return _spare(memory_limit(), thread_count())
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    return sum(_spare(worker["memory_limit"] or 2 << 30, worker["nthreads"]) for worker in workers)
+    return sum(_spare(limit or 2 << 30, threads) for limit, threads in workers)
 
 
 def _spare(limit: int, threads: int) -> int:

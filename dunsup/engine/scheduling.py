@@ -1,83 +1,82 @@
-"""Where a graph runs: on our threads, on the user's Dask scheduler or on a cluster."""
+"""Where a pass runs: on our threads, on the user's Dask scheduler or on a cluster."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from contextlib import nullcontext
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
-from dunsup.engine.resources import serial_blas, thread_count
+from dunsup.engine.graphs import Graph, Key, graph_for
+from dunsup.engine.merging import MergeTree, Summariser
+from dunsup.engine.progress import Tick
+from dunsup.engine.resources import thread_count
+from dunsup.engine.threads import in_threads, pool
+from dunsup.engine.visits import Job, Visit, visit
 from dunsup.engine.workers import Cluster
-
-Key = Any  # of a Dask graph
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Graph = dict[Key, Any]
-Tick = Callable[[], None] | None
-
-
-@cache
-def _pool(threads: int) -> futures.ThreadPoolExecutor:
-    # Long-lived threads keep their allocator's pages, which are slow to touch the first time.
-    return futures.ThreadPoolExecutor(threads, thread_name_prefix="dunsup")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Map over `items` on this process's threads. `function` must not call this in turn."""
-    with serial_blas():
-        return list(_pool(thread_count()).map(function, items))
 
 
 class Threads:
-    """Runs graphs on this process's threads, or through the scheduler set in Dask's config."""
+    """Runs passes on this process's threads, or through the scheduler set in Dask's config."""
 
-    client = None
+    workers = None
 
     def __init__(self, get: Callable[..., Any] | None = None) -> None:
         self._get = get
 
+    def runs(self, blocks: int, longest: int) -> list[range]:
+        """The blocks of each job. A thread takes up a job in no time, so each has one."""
+        return [range(block, block + 1) for block in range(blocks)]
+
     def run(
-        self,
-        graph: Graph,
-        root: Key,
-        keep: Sequence[Key],
-        leaves: set[Key],
-        tick: Tick,
-    ) -> tuple[Any, list[Any]]:
-        """Compute `root`. Also return the `keep` keys, in a form that later graphs can use."""
+        self, jobs: Sequence[Job], summarise: Summariser, inputs: Graph, tick: Tick
+    ) -> tuple[MergeTree, list[Any]]:
+        """The merged summaries, and the visit of each job that has an allowance."""
+        if inputs or self._get:
+            return self._through_dask(jobs, summarise, inputs, tick)
+        tree = MergeTree()
+
+        def do(job: Job) -> Visit | None:
+            found = visit(summarise, job.read, job.first, job.allowance, *job.parts)
+            tree.add(found.nodes)
+            if tick:
+                tick()
+            return Visit({}, found.batches) if job.allowance else None
+
+        return tree, list(filter(None, in_threads(do, jobs)))
+
+    def _through_dask(
+        self, jobs: Sequence[Job], summarise: Summariser, inputs: Graph, tick: Tick
+    ) -> tuple[MergeTree, list[Any]]:
         import dask.callbacks
-        import dask.local
-        from dask.task_spec import DataNode
+
+        graph = graph_for(jobs, summarise, inputs, most_roots=1)
+        leaves = set(graph.leaves)
 
         def finished(key: Key, *_: Any) -> None:
             if tick and key in leaves:
                 tick()
 
-        threads, running = thread_count(), set[futures.Future[Any]]()
-
-        def submit(*call: Any) -> futures.Future[Any]:
-            running.add(future := _pool(threads).submit(*call))
-            future.add_done_callback(running.discard)
-            return future
-
-        keys = [root, *keep]
-        try:
-            with dask.callbacks.Callback(posttask=finished) if tick else nullcontext():
-                if self._get:
-                    result, *kept = self._get(graph, keys)
-                else:
-                    result, *kept = dask.local.get_async(submit, threads, graph, keys, chunksize=1)
-        finally:
-            futures.wait(running.copy())  # after an error, no task may still be writing
-        return result, [DataNode(None, value) for value in kept]
+        with dask.callbacks.Callback(posttask=finished) if tick else nullcontext():
+            nodes, *kept = (self._get or _get_on_pool)(graph.tasks, graph.roots + graph.visits)
+        return MergeTree(nodes), kept
 
     def release(self, kept: Iterable[Any]) -> None:
         """Let go of what `run` kept."""
+
+
+def _get_on_pool(graph: Graph, keys: list[Key]) -> Any:
+    import dask.local
+
+    threads, running = thread_count(), set[futures.Future[Any]]()
+
+    def submit(*call: Any) -> futures.Future[Any]:
+        running.add(future := pool(threads).submit(*call))
+        future.add_done_callback(running.discard)
+        return future
+
+    try:
+        return dask.local.get_async(submit, threads, graph, keys, chunksize=1)
+    finally:
+        futures.wait(running.copy())  # after an error, no task may still be writing
 
 
 def runner_for(lazy: bool) -> Threads | Cluster:

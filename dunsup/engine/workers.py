@@ -1,21 +1,30 @@
-"""Running graphs on a cluster, with errors that are clear and come in bounded time."""
+"""Running passes on a cluster, with errors that are clear and come in bounded time."""
 
+import itertools
+import math
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from typing import Any
 
+from dunsup.engine.graphs import Graph, Key, graph_for
+from dunsup.engine.merging import MergeTree, Summariser
+from dunsup.engine.progress import Tick
 from dunsup.engine.resources import setting
+from dunsup.engine.visits import Job
 from dunsup.errors import listed
 from dunsup.version import __version__
 
 #: Seconds for which a pass waits while the cluster has no worker at all.
 _PATIENCE = 60
+#: So few results go straight to the driver, which saves each a journey between workers.
+_MOST_ROOTS = 16
 _PROBE = "__import__('dunsup').__version__"
 
 
 class Cluster:
-    """Runs graphs through a `distributed.Client`."""
+    """Runs passes through a `distributed.Client`."""
 
     def __init__(self, client: Any) -> None:
         self.client = client
@@ -32,26 +41,37 @@ class Cluster:
                 f"dunsup {__version__} is not installed on {listed(wrong, 3)}. Install the same "
                 "version wherever the scheduler and the workers run."
             )
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        self.workers = [(worker["memory_limit"], worker["nthreads"]) for worker in workers]
+
+    def runs(self, blocks: int, longest: int) -> list[range]:
+        """The blocks of each job. Long runs spare the scheduler, and every thread gets as many."""
+        threads = sum(threads for _, threads in self.workers) or blocks
+        count = min(blocks, threads * math.ceil(blocks / (threads * longest)))
+        return [range(blocks * j // count, blocks * (j + 1) // count) for j in range(count)]
 
     def run(
-        self, graph: dict[Any, Any], root: Any, keep: Sequence[Any], leaves: set[Any], tick: Any
-    ) -> tuple[Any, list[Any]]:
-        """Compute `root`. The `keep` keys stay on the workers, who recompute any that they lose."""
+        self, jobs: Sequence[Job], summarise: Summariser, inputs: Graph, tick: Tick
+    ) -> tuple[MergeTree, list[Any]]:
+        """As for threads. The visits stay on the workers, who recompute any that they lose."""
         from dask.task_spec import Task, TaskRef
         from distributed import KilledWorker
 
+        graph = graph_for(jobs, summarise, inputs, _MOST_ROOTS)
         # Watching the leaves themselves would hold every summary until the end of the pass.
-        marks = [
-            Task((f"done-{key[0]}", key[1]), _nothing, TaskRef(key))
-            for key in (leaves if tick else ())
-        ]
-        graph = graph | {mark.key: mark for mark in marks}
-        result, *others = self.client.get(
-            graph, [root, *keep, *(mark.key for mark in marks)], sync=False
-        )
-        kept, watched = others[: len(keep)], others[len(keep) :]
+        marks = {
+            (name := (f"done-{key[0]}", key[1])): Task(name, _nothing, TaskRef(key))
+            for key in (graph.leaves if tick else ())
+        }
+        keys = [graph.roots, graph.visits, list(marks)]
+        tasks = self._dealt(graph.tasks | marks, [] if inputs else graph.visits)
+        roots, kept, watched = self.client.get(tasks, keys, sync=False)
         try:
-            return self._awaited(result, watched, tick), kept
+            tree, pending = MergeTree(), set(watched)
+            for root in roots:  # one at a time, since summaries can be large
+                self._await(root, roots, pending, tick)
+                tree.add(root.result())
+            return tree, kept
         except BaseException as error:
             self.release(kept)
             if isinstance(error, KilledWorker):
@@ -65,20 +85,43 @@ class Cluster:
                 ) from error
             raise
         finally:
-            self.release([result, *watched])
+            self.release([*roots, *watched])
 
-    def _awaited(self, result: Any, pending: list[Any], tick: Any) -> Any:
+    def _dealt(self, tasks: Graph, cached: list[Key]) -> Any:
+        """The graph, with the blocks to be cached dealt out evenly, as each later pass goes to them.
+
+        It is only a preference: an idle worker can take them over, and so can any after a death.
+        """
+        from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+
+        if not cached:
+            return tasks
+        counts = self.client.nthreads()
+        seats = sorted((j / n, address) for address, n in counts.items() for j in range(n))
+        hands: dict[str, Graph] = {}
+        for key, (_, address) in zip(cached, itertools.cycle(seats)):
+            hands.setdefault(address, {})[key] = tasks.pop(key)
+        layers = {
+            address: MaterializedLayer(hand, {"workers": address, "allow_other_workers": True})
+            for address, hand in hands.items()
+        }
+        needs = {name: set[str]() for name in layers} | {"rest": set(layers)}
+        return HighLevelGraph(layers | {"rest": MaterializedLayer(tasks)}, needs)
+
+    def _await(self, root: Any, roots: list[Any], pending: set[Any], tick: Any) -> None:
+        """Wait for one root. It ticks off the `pending` marks, and raises any root's error."""
+        from distributed import wait
+
         patience, staffed = float(setting("worker-timeout") or _PATIENCE), time.monotonic()
-        while True:
-            try:
-                return result.result(timeout=0.25 if pending else 2)
-            except TimeoutError:
-                if result.status == "error":
-                    raise
-            waiting = [future for future in pending if not future.done()]
-            for _ in range(len(pending) - len(waiting)):
+        while not root.done():
+            with suppress(TimeoutError):
+                wait(root, timeout=0.25 if pending else 1)
+                return
+            for failed in (each for each in roots if each.status == "error"):
+                failed.result()
+            for mark in [mark for mark in pending if mark.done()]:
+                pending.remove(mark)
                 tick()
-            pending = waiting
             if self.client.status == "running" and self.client.nthreads():
                 staffed = time.monotonic()
             elif time.monotonic() - staffed > patience:

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from dunsup.base import Fitted
 from dunsup.engine.points import Points
-from dunsup.engine.scheduling import in_threads
+from dunsup.engine.threads import in_threads
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.nearest import nearest
 from dunsup.kmeans.estimator import KMeans
@@ -84,7 +84,7 @@ class _KMeansSweep(Sweep):
     def _fit(
         self, rows: Draw, sizes: Sequence[int], seed: int, restarts: int | None
     ) -> list[Labeller]:
-        points = Points(frozen(rows.values), frozen(rows.weights), alone=True)
+        points = Points(frozen(rows.values), frozen(rows.weights))
         search = replace(self._largest._search(self.training), seed=seed)
         search = replace(search, restarts=restarts or search.restarts)
 

@@ -1,12 +1,12 @@
 """Whole dissimilarity matrices, filled on threads, and refused if they cannot fit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dunsup.engine.resources import require_memory
-from dunsup.engine.scheduling import in_threads
+from dunsup.engine.threads import in_threads
 from dunsup.kernels import pairwise
 from dunsup.kernels.jit import Array
 from dunsup.kernels.tiles import pooled
@@ -20,9 +20,7 @@ def in_slabs(
     work: Callable[[slice], Any], rows: int, row_cost: int, slab: int = _SLAB
 ) -> list[Any]:
     """Do `work` for runs of rows, on threads if there is enough of it."""
-    slabs: Iterable[slice] = [
-        slice(first, min(first + slab, rows)) for first in range(0, rows, slab)
-    ]
+    slabs = [slice(first, min(first + slab, rows)) for first in range(0, rows, slab)]
     return in_threads(work, slabs) if rows * row_cost > 1_000_000 else list(map(work, slabs))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dunsup.engine.points import pick
-from dunsup.engine.scheduling import in_threads
+from dunsup.engine.threads import in_threads
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.pam import swap_medoids
 from dunsup.pairwise.matrices import in_slabs, square_matrix

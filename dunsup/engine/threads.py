@@ -1,0 +1,53 @@
+"""Sharing work between this process's threads."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from functools import cache
+from typing import Any, TypeVar
+
+from dunsup.engine.resources import serial_blas, thread_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def pool(threads: int) -> futures.ThreadPoolExecutor:
+    """Long-lived threads, which keep their allocator's pages: those are slow to touch at first."""
+    return futures.ThreadPoolExecutor(threads, thread_name_prefix="dunsup")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pool.cache_clear)
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Map over `items`. The caller works too, and waits for no idle helper, so calls can nest."""
+    results: list[Any] = [None] * len(items)
+    waiting = list(reversed(range(len(items))))
+
+    def work() -> None:
+        try:
+            while (number := _take(waiting)) is not None:
+                results[number] = function(items[number])
+        finally:
+            waiting.clear()
+
+    with serial_blas():
+        threads = thread_count() if len(items) > 1 else 1
+        helpers = [pool(threads).submit(work) for _ in range(min(threads, len(items)) - 1)]
+        try:
+            work()
+        finally:  # after an error too, since no helper may still be writing
+            errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+    return results
+
+
+def _take(waiting: list[int]) -> int | None:
+    try:
+        return waiting.pop()
+    except IndexError:
+        return None

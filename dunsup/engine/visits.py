@@ -1,0 +1,64 @@
+"""One task of a pass: it reads a run of blocks, and summarises their batches."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from dunsup.engine.batch import Batch
+from dunsup.engine.merging import MergeTree, Nodes, Summariser, merge
+from dunsup.engine.resources import serial_blas
+from dunsup.engine.retries import with_retries
+
+#: From a part and its block number to batches.
+Reader = Callable[[Any, int], Iterable[Any]]
+
+
+class Job(NamedTuple):
+    """What one task reads."""
+
+    read: Reader
+    first: int  # the number of its first block
+    parts: Sequence[Any]  # one for each block
+    allowance: int = 0  # the bytes of batches that it may keep for later passes
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What a job gave. The summary of a block is paired with a list of its (rows, bytes)."""
+
+    nodes: Nodes
+    batches: dict[int, list[Batch]]  # by block; empty if they were over the allowance
+
+    def __sizeof__(self) -> int:
+        return sum(batch.nbytes for block in self.batches.values() for batch in block)
+
+
+def visit(summarise: Summariser, read: Reader, first: int, allowance: int, *parts: Any) -> Visit:
+    """Do a job. The parts come one by one, since Dask fills in only a task's own arguments."""
+    tree, kept = MergeTree(), {}
+    with serial_blas():
+        for block, part in enumerate(parts, first):
+            attempt = partial(_one_block, summarise, read, part, block, allowance)
+            summary, length, size, kept[block] = with_retries(attempt)
+            tree.add({(0, block): (summary, [(length, size)])})
+            allowance -= size
+    return Visit(tree.nodes, kept if allowance >= 0 else {})
+
+
+def _one_block(
+    summarise: Summariser, read: Reader, part: Any, block: int, allowance: int
+) -> tuple[Any, int, int, list[Batch]]:
+    summary, length, size, batches = None, 0, 0, []
+    for batch in read(part, block):
+        summary = merge(summary, summarise(batch))
+        length, size = length + batch.length, size + batch.nbytes
+        batches.append(batch)
+        if size > allowance:
+            batches.clear()
+    return summary, length, size, batches
+
+
+def read_kept(earlier: Visit, block: int) -> Iterable[Batch]:
+    """The reader of a job whose parts are an earlier visit."""
+    return earlier.batches[block]
