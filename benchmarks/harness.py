@@ -1,6 +1,7 @@
 """Timing beside peers, and peak memory in a fresh process."""
 
 import gc
+import os
 import subprocess
 import sys
 import time
@@ -55,3 +56,9 @@ def peak_memory(statement):
     done = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True)
     gigabytes, seconds = map(float, done.stdout.split()[-2:])
     return gigabytes, seconds
+
+
+def python(*arguments, **environment):
+    """Run a fresh interpreter, which may keep its bytecode as a user's would."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=environment)

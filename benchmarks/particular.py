@@ -9,9 +9,8 @@ import sklearn.decomposition
 
 import dunsup as du
 from benchmarks import lakes
-from benchmarks.harness import best_time, race, timed
+from benchmarks.harness import best_time, python, race, timed
 from benchmarks.kmeans import inertia_of, with_faiss
-from benchmarks.surface import python
 from dunsup.engine.resources import serial_blas
 from dunsup.kernels.nearest import nearest
 from dunsup.kernels.pairwise import Formula, Ruler, closest
