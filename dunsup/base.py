@@ -21,7 +21,7 @@ from dunsup.kernels.jit import Array
 from dunsup.prepare.options import SHARED_PARAMETERS, Options
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.training import Training, Typing
-from dunsup.scoring.chain import Chain, Output, Step
+from dunsup.scoring.chain import Chain, Output, Step, numbered
 from dunsup.scoring.results import as_pandas, row_results, total_of
 
 #: Fitted attributes, by name.
@@ -138,7 +138,8 @@ class Estimator(Options, BaseEstimator):
 
     @property
     def _fitted_model(self) -> Any:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check is slow, and has the message
+            check_is_fitted(self)
         return vars(self)["_model"]
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -233,9 +234,7 @@ class CenterClusterer(Clusterer, Transformer):
 
     def _transformation(self) -> Step:
         model = self._fitted_model
-        return self._step(
-            model.distances, Output([f"distance_{j}" for j in range(len(model.points))])
-        )
+        return self._step(model.distances, Output(numbered("distance_", len(model.points))))
 
     def _results(self) -> Step:
         return self._step(
@@ -254,7 +253,7 @@ class SoftClusterer(Clusterer):
     def predict_proba(self, X: Any) -> Any:
         """Each row's memberships, of shape (rows, clusters). Lazy for lazy input."""
         model = self._fitted_model
-        names = [f"probability_{j}" for j in range(len(model.numbers))]
+        names = numbered("probability_", len(model.numbers))
         return self._rows(X, model.memberships, Output(names, np.float64))
 
 

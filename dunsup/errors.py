@@ -57,7 +57,7 @@ def no_such_column(name: str, known: Sequence[str], where: str) -> DataError:
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """Refuse a parameter that is not one of its choices."""
-    if not any(isinstance(value, str) == isinstance(c, str) and value == c for c in choices):
+    if (hasattr(value, "__len__") and not isinstance(value, str)) or value not in choices:
         raise ValueError(f"{name} must be one of {listed(map(repr, choices), 20)}, not {value!r}.")
 
 

@@ -1,14 +1,14 @@
 """NumPy and Dask arrays as sources."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dunsup.data.lineage import files_read_by
-from dunsup.data.source import Opener, Request, Source, even_cuts
+from dunsup.data.source import Opener, Request, Role, Source, even_cuts
 from dunsup.engine.passes import Blocks
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
@@ -21,6 +21,12 @@ def _chunks(columns: list[int] | None, batch_rows: int, block: Any) -> Iterator[
         yield np.asarray(block[rows] if columns is None else block[rows].take(columns, axis=1))
 
 
+@lru_cache(maxsize=16)
+def _layout(width: int, dtype: Any) -> tuple[dict[str, Role], tuple[str, ...], pa.DataType]:
+    names = tuple(f"x{j}" for j in range(width))
+    return dict.fromkeys(names, "data"), names, pa.from_numpy_dtype(dtype)
+
+
 class ArraySource(Source):
     """A two-dimensional array in memory."""
 
@@ -29,8 +35,8 @@ class ArraySource(Source):
 
     def __init__(self, array: Any) -> None:
         self.array = array
-        self.roles = {f"x{j}": "data" for j in range(array.shape[1])}
-        self._type = pa.from_numpy_dtype(array.dtype)
+        self.signature = array.shape[1], array.dtype
+        self.roles, self._names, self._type = _layout(*self.signature)
 
     def type_of(self, column: str) -> pa.DataType:
         return self._type
@@ -45,7 +51,7 @@ class ArraySource(Source):
 
     def opener(self, request: Request) -> Opener:
         """The function that reads the chunks of one block."""
-        whole = request.columns == tuple(self.roles)
+        whole = request.columns == self._names
         columns = None if whole else [int(name[1:]) for name in request.columns]
         return partial(_chunks, columns, request.batch_rows)
 

@@ -1,6 +1,7 @@
 """From Arrow columns to one matrix of floats: a category is its level number, and null is NaN."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dunsup.data.kinds import is_text, kind_of
+from dunsup.data.kinds import FLOAT_IDS, is_text, kind_of
 from dunsup.data.select import Leaf, field_of
 from dunsup.data.source import Chunk, Request, as_table
 from dunsup.data.vectors import floats, vector_matrix
@@ -18,7 +19,7 @@ from dunsup.kernels.jit import Array
 
 #: The code of a value that is not among the levels: far from them all, even on an ordinal scale.
 UNSEEN = -1e15
-_FLOATS = (pa.float64().id, pa.float32().id)
+_NARROW_IDS = {pa.float32().id, pa.float16().id}
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -88,22 +89,26 @@ class Encoder:
     def __init__(
         self, leaves: Sequence[Leaf], levels: dict[str, pa.Array], extra: Sequence[str] = ()
     ) -> None:
-        self.width = len(leaves)
-        self.columns = tuple(dict.fromkeys([*(leaf.column for leaf in leaves), *extra]))
-        self._levels = {leaf.name: levels[leaf.name] for leaf in leaves if leaf.name in levels}
-        narrow = {pa.float32(), pa.float16()} >= {leaf.type for leaf in leaves}
+        self.width, self._leaves = len(leaves), leaves
+        self.names = tuple([leaf.name for leaf in leaves])
+        self.columns = tuple(dict.fromkeys([*[leaf.column for leaf in leaves], *extra]))
+        self._levels = {name: levels[name] for name in self.names if name in levels}
+        narrow = {leaf.type.id for leaf in leaves} <= _NARROW_IDS
         self.dtype: Any = np.float32 if narrow and not self._levels else np.float64
-        self._is_plain = not self._levels and tuple(leaf.name for leaf in leaves) == self.columns
-        self._categories = frozenset(self._levels) & frozenset(self.columns)
-        number = {name: j for j, name in enumerate(self.columns)}
-        self._runs = []
-        for _, group in groupby(leaves, key=lambda leaf: (leaf.column, leaf.path)):
+        self._is_plain = not self._levels and self.names == self.columns
+        self._categories = frozenset(self._levels).intersection(self.columns)
+        self._read_width = self.width
+        if not self._is_plain:
+            self._read_width = sum(run.leaf.length or 1 for run in self._runs) + len(extra)
+
+    @cached_property
+    def _runs(self) -> list[_Run]:
+        number, runs = {name: j for j, name in enumerate(self.columns)}, []
+        for _, group in groupby(self._leaves, key=lambda leaf: (leaf.column, leaf.path)):
             leaf, *_ = run = list(group)
             elements = None if leaf.element is None else [each.element or 0 for each in run]
-            self._runs.append(
-                _Run(leaf, number[leaf.column], elements, self._levels.get(leaf.name))
-            )
-        self._read_width = sum(run.leaf.length or 1 for run in self._runs) + len(extra)
+            runs.append(_Run(leaf, number[leaf.column], elements, self._levels.get(leaf.name)))
+        return runs
 
     def request(self, width: int = 1) -> Request:
         """What to read, for work in which a row becomes up to `width` floats."""
@@ -144,7 +149,7 @@ class Encoder:
 
 
 def _numbers(values: pa.ChunkedArray, leaf: Leaf) -> Array:
-    if values.type.id in _FLOATS:
+    if values.type.id in FLOAT_IDS:
         return values.to_numpy()
     if leaf.kind == "time":
         return seconds(values)

@@ -78,11 +78,11 @@ def _frame_chunks(labels: Labels, batch_rows: int, frame: pd.DataFrame) -> Itera
     if all(role == "data" for role, _ in labels.values()):
         wanted = [label for _, label in labels.values()]
         frame = frame if wanted == frame.columns.tolist() else frame[wanted]
-        dtypes = set(frame.dtypes)
+        dtypes = set(frame.dtypes.tolist())
         # With few rows or many columns, one conversion is cheaper than one for each column.
         if dtypes in ({np.dtype("f4")}, {np.dtype("f8")}):
             for rows in even_cuts(len(frame), batch_rows):
-                yield frame.iloc[rows].to_numpy()
+                yield (frame.iloc[rows] if len(frame) > batch_rows else frame).to_numpy()
             return
     arrays = [_to_arrow(name, _values(frame, *label)) for name, label in labels.items()]
     yield from _table_chunks(batch_rows, pa.table(arrays, names=list(labels)))
@@ -98,7 +98,7 @@ class FrameSource(Source):
         self.frame = frame
         columns = layout.columns.tolist()
         check_unique([str(label) for label in columns])
-        self._dtypes = dict(zip(map(str, columns), layout.dtypes, strict=True))
+        self._dtypes = dict(zip(map(str, columns), layout.dtypes.tolist(), strict=True))
         self._labels: Labels = {}
         index = layout.index
         if not isinstance(index, pd.RangeIndex) or index.name is not None:
@@ -111,6 +111,8 @@ class FrameSource(Source):
         self._labels.update({str(label): ("data", label) for label in columns})
         self.roles = {name: role for name, (role, _) in self._labels.items()}
         self.layout = layout
+        if all(isinstance(t, np.dtype) and t.kind in "fiub" for t in self._dtypes.values()):
+            self.signature = self.roles, list(self._dtypes.items())
 
     def type_of(self, column: str) -> pa.DataType:
         dtype = self._dtypes[column]

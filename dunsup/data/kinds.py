@@ -11,6 +11,7 @@ Kind = Literal["number", "boolean", "time", "category", "vector", "struct", "oth
 NUMBER_LIKE = (
     r"^\s*[-+(−]?[$€£]?\s*([0-9][0-9,.'\p{Zs}]*|[.,][0-9]+)([eE][-+]?[0-9]+)?\s*[%)$€£]?\s*$"
 )
+FLOAT_IDS = (pa.float64().id, pa.float32().id)
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 

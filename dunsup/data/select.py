@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from dunsup.data.kinds import Kind, is_spark_vector, kind_of
+from dunsup.data.kinds import FLOAT_IDS, Kind, is_spark_vector, kind_of
 from dunsup.data.source import Source
 from dunsup.data.vectors import vector_length
 from dunsup.errors import DataError, no_such_column
@@ -57,7 +57,10 @@ def match_columns(source: Source, given: Any, where: str = "columns") -> list[st
 
 def leaves_of(source: Source, column: str) -> list[Leaf]:
     """The values that one column expands to."""
-    return list(_expand(source, column, (), source.type_of(column)))
+    type_ = source.type_of(column)
+    if type_.id in FLOAT_IDS:  # by far the commonest, and a table can have thousands
+        return [Leaf(column, column, type_, "number")]
+    return list(_expand(source, column, (), type_))
 
 
 def _expand(

@@ -38,7 +38,10 @@ class Request:
     def block_rows(self, rows: int) -> int:
         """About 64 MB of rows. Less for a small input, so that it still runs in parallel."""
         least, most = ((size // 8) // self.width + 1 for size in (2 << 20, 64 << 20))
-        return min(max(-(-rows // 16), least), max(most, self.batch_rows))
+        # A block's summary can cost as much as `width` rows. A power of two shares out evenly.
+        least = max(least, min(8 * self.width, self.batch_rows))
+        blocks = 1 << min(4, (rows // least or 1).bit_length() - 1)
+        return min(-(-rows // blocks) or 1, max(most, self.batch_rows))
 
 
 class Source(ABC):
@@ -51,6 +54,8 @@ class Source(ABC):
     description = "data in memory"
     roles: dict[str, Role]
     dataset: Dataset | None = None
+    #: Equal for two sources only if their columns are plain numbers of the same names and types.
+    signature: Any = None
 
     @abstractmethod
     def type_of(self, column: str) -> pa.DataType:

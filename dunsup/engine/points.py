@@ -11,6 +11,7 @@ from dunsup.engine.merging import Summariser, merge_all
 from dunsup.engine.sampling import Sample
 from dunsup.engine.threads import in_threads
 from dunsup.kernels.jit import Array, frozen
+from dunsup.kernels.tiles import taken
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,9 +66,7 @@ class Points:
         and weighting it can change a result. `scale` makes the columns comparable.
         """
         firsts, groups = distinct_rows(self.values, scale)
-        return Points(
-            frozen(self.values.take(firsts, axis=0)), frozen(np.bincount(groups, self.weights))
-        )
+        return Points(frozen(taken(self.values, firsts)), frozen(np.bincount(groups, self.weights)))
 
 
 def row_keys(values: Array, scale: Array) -> Array:
@@ -79,9 +78,12 @@ def row_keys(values: Array, scale: Array) -> Array:
 
 def distinct_rows(values: Array, scale: Array) -> tuple[Array, Array]:
     """The first of each set of equal rows, in the order of their keys, and the set of each row."""
-    order = np.argsort(row_keys(values, scale), kind="stable")
-    ordered = values.take(order, axis=0)
-    is_new = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
+    keys = row_keys(values, scale)
+    order = keys.argsort()
+    is_new, keys = np.ones(len(keys), bool), keys[order]
+    if len(tied := np.flatnonzero(keys[1:] == keys[:-1])):
+        order = order[np.lexsort((order, keys))]  # ties go by position, which a quick sort loses
+        is_new[tied + 1] = (values[order[tied]] != values[order[tied + 1]]).any(axis=1)
     groups = np.empty(len(values), np.intp)
     groups[order] = np.cumsum(is_new) - 1
     return order[is_new], groups
@@ -89,7 +91,5 @@ def distinct_rows(values: Array, scale: Array) -> tuple[Array, Array]:
 
 def pick(chances: Array, count: int, random: np.random.Generator) -> Array:
     """`count` row numbers, drawn with replacement in proportion to `chances`."""
-    ends = np.cumsum(chances)
-    return np.minimum(
-        np.searchsorted(ends, random.random(count) * ends[-1], "right"), len(ends) - 1
-    )
+    ends = chances.cumsum()
+    return np.minimum(ends.searchsorted(random.random(count) * ends[-1], "right"), len(ends) - 1)

@@ -3,10 +3,9 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from dunsup.errors import check_count
 
@@ -126,27 +125,32 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._controller: Any = None
-        self._limiter: Any = None
+        self._before: list[tuple[Any, int]] = []
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
+    def __call__(self) -> Self:
+        return self
+
+    def __enter__(self) -> None:
         with self._lock:
-            if self._controller is None:
-                import scipy.linalg  # noqa: F401  (it loads a BLAS of its own)
-                from threadpoolctl import ThreadpoolController
-
-                self._controller = ThreadpoolController().select(user_api="blas")
-            if self._users == 0:
-                self._limiter = self._controller.limit(limits=1)
+            if self._users == 0:  # threadpoolctl's own limiter costs more than a small prediction
+                self._before = [(blas, blas.get_num_threads()) for blas in _blas_libraries()]
+                for blas, _ in self._before:
+                    blas.set_num_threads(1)
             self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limiter.restore_original_limits()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            for blas, threads in () if self._users else self._before:
+                blas.set_num_threads(threads)
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (it loads a BLAS of its own)
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 serial_blas = _SerialBlas()

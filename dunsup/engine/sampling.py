@@ -12,6 +12,7 @@ import numpy as np
 
 from dunsup.engine.batch import Batch
 from dunsup.kernels.jit import Array
+from dunsup.kernels.tiles import joined, taken
 
 
 class Sample(NamedTuple):
@@ -45,7 +46,7 @@ class Sample(NamedTuple):
 
     def select(self, rows: Array, threshold: float) -> "Sample":
         """These rows, as a sample drawn with `threshold`."""
-        values, weights, importance, keys, places = (a.take(rows, axis=0) for a in self[:5])
+        values, weights, importance, keys, places = (taken(a, rows) for a in self[:5])
         return Sample(values, weights, importance, keys, places, threshold)
 
     def head(self, size: int) -> "Sample":
@@ -74,11 +75,11 @@ class Drawn:
         if len(self.pieces) == 1:
             return self.pieces[0].head(self.most)
         *fields, thresholds = zip(*self.pieces, strict=True)
-        values, weights, importance, keys, places = map(np.concatenate, fields)
-        joined = Sample(values, weights, importance, keys, places, min(thresholds))
-        if max(thresholds) > joined.threshold:
-            joined = joined.select(np.flatnonzero(keys < joined.threshold), joined.threshold)
-        return joined.head(self.most)
+        values, weights, importance, keys, places = map(joined, fields)
+        whole = Sample(values, weights, importance, keys, places, min(thresholds))
+        if max(thresholds) > whole.threshold:
+            whole = whole.select(np.flatnonzero(keys < whole.threshold), whole.threshold)
+        return whole.head(self.most)
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Draw:
         rows = np.flatnonzero(keys < self.threshold)
         places = np.empty((len(rows), 2), np.int64)
         places[:, 0], places[:, 1] = batch.block, batch.offsets(rows)
-        values = batch.values if len(rows) == len(keys) else batch.values.take(rows, axis=0)
+        values = batch.values if len(rows) == len(keys) else taken(batch.values, rows)
         piece = Sample(values, weights[rows], importance[rows], keys[rows], places, self.threshold)
         return Drawn((piece,), self.most)
 

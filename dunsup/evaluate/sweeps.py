@@ -19,7 +19,6 @@ from dunsup.kmeans.search import pilot_size
 from dunsup.mixture.components import Components
 from dunsup.mixture.estimator import GaussianMixture
 from dunsup.mixture.screening import Screening
-from dunsup.mixture.space import space_for
 from dunsup.pairwise import tree
 from dunsup.pairwise.anchors import Anchors
 from dunsup.pairwise.draws import Draw, draws_from
@@ -113,9 +112,7 @@ class _MixtureSweep(Sweep):
         training.survey(pilot=160_000 if training.recipe.width < 50 else 20_000)
         self._euclidean(training.sample(5000))
         points = Points(frozen(self.pool.values), frozen(self.pool.weights))
-        self._space = space_for(
-            points, training.moments, training.recipe.factor, self._estimator.reg_covar
-        )
+        self._space = self._estimator._space(training, points)
         self._models: dict[int, Any] = {}
 
     def fit(self, rows: Draw, sizes: Sequence[int], seed: int) -> list[Labeller]:

@@ -29,6 +29,11 @@ def all_finite(rows: Array) -> bool:
     return bool(_zero_if_finite(frozen(rows)) == 0)
 
 
+def reciprocal(scales: Array) -> Array:
+    """`1 / scales`, and 0 where a scale is not positive, so that such a column stays out."""
+    return np.asarray(np.divide(1, scales, out=np.zeros(scales.shape), where=scales > 0))
+
+
 def column_sums(rows: Array, weights: Array) -> Array:
     """(4, d): weighted sums of `row - rows[0]` and of its squares, then minima and maxima."""
     d = rows.shape[1]
@@ -78,19 +83,21 @@ def _zero_if_finite(rows: Array) -> float:
 def _column_sums(rows: Array, weights: Array, result: Array) -> None:
     n, d = rows.shape
     width = result.shape[1]
-    for first in range(0, n, 16):
+    for first in range(0, n, 32):
         for j in range(0, d, 8):
             origin = load_octet(rows, j, d - j)
-            sums = squares = splat(0.0, 8)
+            sums = squares = other_sums = other_squares = splat(0.0, 8)
             low, high = load(result, 2 * width + j, 8), load(result, 3 * width + j, 8)
-            for i in range(first, min(first + 16, n)):
+            for i in range(first, min(first + 32, n)):
                 prefetch(rows, (i + 32) * d + j)
                 x = load_octet(rows, i * d + j, d - j)
                 low, high = lower(x, low), higher(x, high)
                 weighted = (x - origin) * item(weights, i)
-                sums, squares = sums + weighted, fma(weighted, x - origin, squares)
-            store(result, j, load(result, j, 8) + sums)
-            store(result, width + j, load(result, width + j, 8) + squares)
+                # Two totals take turns, so that neither waits for its last addition.
+                sums, other_sums = other_sums + weighted, sums
+                squares, other_squares = fma(weighted, x - origin, other_squares), squares
+            store(result, j, load(result, j, 8) + (sums + other_sums))
+            store(result, width + j, load(result, width + j, 8) + (squares + other_squares))
             store(result, 2 * width + j, low)
             store(result, 3 * width + j, high)
 

@@ -10,6 +10,7 @@ from dunsup.kernels.elementary import exp, log
 from dunsup.kernels.jit import Array, helper, kernel
 from dunsup.kernels.scatter import add_products
 from dunsup.kernels.simd import (
+    LANES,
     WIDE64,
     Vec,
     fma,
@@ -21,6 +22,7 @@ from dunsup.kernels.simd import (
     splat,
     store,
     total,
+    totals,
 )
 from dunsup.kernels.tiles import fill_tile, lined
 
@@ -28,6 +30,7 @@ from dunsup.kernels.tiles import fill_tile, lined
 WEIGHT, SIZE, LIKELIHOOD, DOUBT, MOMENTS = range(5)
 #: Per-row results need this much room past the last row.
 MARGIN = 9 * 32
+_PAIR = 2 * LANES
 
 
 @helper
@@ -48,25 +51,43 @@ def _squares(tile: Array, r: int, means: Array, roots: Array, c: int) -> Vec:
 
 
 @helper
-def _add_moments(
-    tile: Array, shares: Array, c: int, length: int, means: Array, m: int, gaps: Array, sums: Array
+def _add_diagonals(tile: Array, shares: Array, length: int, means: Array, sums: Array) -> None:
+    """Add to every component's moments. Column by column, the operands stay in the nearest cache."""
+    (k, d), height = means.shape, tile.shape[1]
+    found = np.empty(4)
+    for j in range(d):
+        for c in range(0, k, 2):
+            e = min(c + 1, k - 1)
+            first = second = other_first = other_second = splat(0.0, _PAIR)
+            for r in range(0, length, _PAIR):
+                x = load(tile, j * height + r, _PAIR)
+                gap = x - item(means, c * d + j)
+                weighted = gap * load(shares, c * height + r, _PAIR)
+                first, second = first + weighted, fma(weighted, gap, second)
+                gap = x - item(means, e * d + j)
+                weighted = gap * load(shares, e * height + r, _PAIR)
+                other_first, other_second = other_first + weighted, fma(weighted, gap, other_second)
+            store(found, 0, totals(first, second, other_first, other_second))
+            for own in range(e - c + 1):
+                sums[np.uint64(c + own), np.uint64(MOMENTS + j)] += item(found, 2 * own)
+                sums[np.uint64(c + own), np.uint64(MOMENTS + d + j)] += item(found, 2 * own + 1)
+
+
+@helper
+def _fill_gaps(
+    tile: Array, shares: Array, c: int, length: int, means: Array, gaps: Array, sums: Array
 ) -> None:
-    """Add to a component's first moments, and to diagonal second ones or else fill `gaps`."""
+    """Add to a component's first moments, and fill `gaps` with the factors of its second ones."""
     d, height = means.shape[1], tile.shape[1]
     for j in range(d):
-        first = second = splat(0.0, WIDE64)
+        first = splat(0.0, WIDE64)
         for r in range(0, length, WIDE64):
             gap = load(tile, j * height + r, WIDE64) - item(means, c * d + j)
             weighted = gap * load(shares, c * height + r, WIDE64)
             first = first + weighted
-            if m == 1:
-                second = fma(weighted, gap, second)
-            else:
-                store(gaps, j * height + r, gap)
-                store(gaps, (gaps.shape[1] + j) * height + r, weighted)
+            store(gaps, j * height + r, gap)
+            store(gaps, (gaps.shape[1] + j) * height + r, weighted)
         sums[c, MOMENTS + j] += total(first)
-        if m == 1:
-            sums[c, MOMENTS + d + j] += total(second)
 
 
 @kernel
@@ -91,9 +112,9 @@ def expect(
     tile = lined(frame.shape[1] * height, np.float64).reshape(frame.shape[1], height)
     shares = lined((k + 1) * height, np.float64)  # and after them, the rows' own weights
     tallies = lined(2 * k * WIDE64, np.float64)
-    side = d + 2 if m > 1 and len(sums) else 0
+    side = d + 3 if m > 1 and len(sums) else 0
     gaps = lined(2 * side * height, np.float64).reshape(2, side, height)
-    products = np.zeros((k, side, side + 1))
+    products = np.zeros((k, side, side))
     offsets = np.zeros((k, d))
     for c in range(k):
         for i in range(d):
@@ -141,10 +162,11 @@ def expect(
                     store(
                         results, at + (3 + c) * stride, load(shares, c * height + r, WIDE64) * scale
                     )
-        for c in range(len(sums)):
-            _add_moments(tile, shares, c, length, means, m, gaps, sums)
-            if m > 1:
-                add_products(gaps[0], gaps[1], d, length, products[c])
+        if m == 1 and len(sums):
+            _add_diagonals(tile, shares, length, means, sums)
+        for c in range(len(sums) if m > 1 else 0):
+            _fill_gaps(tile, shares, c, length, means, gaps, sums)
+            add_products(gaps[0], gaps[1], d, length, products[c])
 
     for c in range(len(sums)):
         sums[c, WEIGHT] = total(load(tallies, 2 * c * WIDE64, WIDE64))

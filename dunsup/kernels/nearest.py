@@ -21,6 +21,7 @@ from dunsup.kernels.simd import (
     splat,
     store,
     total,
+    totals,
 )
 from dunsup.kernels.tiles import fill_tile, lined
 
@@ -35,8 +36,8 @@ def nearest(rows: Array, centers: Array, factor: Array) -> Array:
 
 def nearest_squares(rows: Array, centers: Array, factor: Array) -> tuple[Array, Array]:
     """(n,) labels, and (n,) squared distances to the centres."""
-    squares = np.empty(len(rows))
-    return _run(rows, _NOTHING, centers, factor, squares, _NOTHING), squares
+    squares = np.empty(len(rows) + 4)
+    return _run(rows, _NOTHING, centers, factor, squares, _NOTHING), squares[: len(rows)]
 
 
 def nearest_sums(rows: Array, weights: Array, centers: Array, factor: Array) -> tuple[Array, Array]:
@@ -90,32 +91,45 @@ def _screen(tile: Array, d: int, slopes: Array, biases: Array, error: float) -> 
 
 
 @helper
-def _square(rows: Array, i: int, centers: Array, c: int, factor: Array) -> float:
+def _square(rows: Array, i: int, centers: Array, c: int, factor: Array) -> Vec:
+    """The parts of a squared distance."""
     d, square = rows.shape[1], splat(0.0, 8)
     for j in range(0, d, 8):
         gap = load_octet(rows, i * d + j, d - j) - load(centers, c * len(factor) + j, 8)
         gap = gap * load(factor, j, 8)
         square = fma(gap, gap, square)
-    return total(square)
+    return square
+
+
+@helper
+def _four_squares(rows: Array, i: int, centers: Array, labels: Array, factor: Array) -> Vec:
+    """From row i on, to each row's own centre. The last row repeats."""
+    s0 = s1 = s2 = s3 = splat(0.0, 8)
+    for r in range(i, i + 4):
+        s0, s1, s2 = s1, s2, s3
+        s3 = _square(rows, min(r, len(rows) - 1), centers, item(labels, r), factor)
+    return totals(s0, s1, s2, s3)
 
 
 @helper
 def _exact_label(rows: Array, i: int, centers: Array, k: int, factor: Array) -> int:
     label, best = 0, np.inf
     for c in range(k):
-        square = _square(rows, i, centers, c, factor)
+        square = total(_square(rows, i, centers, c, factor))
         if square < best:
             label, best = c, square
     return label
 
 
 @helper
-def _add(rows: Array, weights: Array, i: int, j: int, centers: Array, at: int, sums: Array) -> None:
-    d = rows.shape[1]
+def _add(
+    rows: Array, weights: Array, i: int, j: int, centers: Array, at: int, sums: Array, bank: int
+) -> None:
+    d, to = rows.shape[1], bank + 2 * at
     gap = load_octet(rows, i * d + j, d - j) - load(centers, at, 8)
     weighted = gap * item(weights, i)
-    store(sums, 2 * at, load(sums, 2 * at, 8) + weighted)
-    store(sums, 2 * at + 8, fma(weighted, gap, load(sums, 2 * at + 8, 8)))
+    store(sums, to, load(sums, to, 8) + weighted)
+    store(sums, to + 8, fma(weighted, gap, load(sums, to + 8, 8)))
 
 
 @kernel
@@ -130,7 +144,9 @@ def _nearest(
 ) -> None:
     n, d = rows.shape
     k, width = len(given_centers), (d + 8) // 8 * 8  # with a spare lane, for the weights
-    centers, sums = lined(k * width, np.float64), lined(2 * k * width, np.float64)
+    # With few clusters each addition would wait for the last, so rows take turns at four banks.
+    bank = 2 * k * width if k <= 8 and width <= 32 else 0
+    centers, sums = lined(k * width, np.float64), lined(2 * k * width + 3 * bank, np.float64)
     factor, origin, shrunk = np.zeros(width), np.zeros(width), np.zeros(width)
     for c in range(k):
         for j in range(d):
@@ -170,16 +186,19 @@ def _nearest(
                     found[i] = _exact_label(rows, min(first + i, n - 1), centers, k, factor)
             screened = load(found, 0, WIDE32)
         store(labels, first, screened)
-        for i in range(first, last if len(squares) else 0):
-            squares[np.uint64(i)] = _square(rows, i, centers, item(labels, i), factor)
+        for i in range(first, last if len(squares) else 0, 4):
+            store(squares, i, _four_squares(rows, i, centers, labels, factor))
         for j in range(0, width if len(result) else 0, 8):
             # A load can wait for the address of each store before it, so fetch labels ahead.
             for i in range(first, last - 7, 8):
                 places = load(labels, i, 8)
                 for r in range(8):
-                    _add(rows, weights, i + r, j, centers, lane(places, r) * width + j, sums)
+                    at = lane(places, r) * width + j
+                    _add(rows, weights, i + r, j, centers, at, sums, r % 4 * bank)
             for i in range(last // 8 * 8, last):
-                _add(rows, weights, i, j, centers, item(labels, i) * width + j, sums)
+                _add(rows, weights, i, j, centers, item(labels, i) * width + j, sums, 0)
+    for at in range(bank):
+        sums[at] += sums[at + bank] + sums[at + 2 * bank] + sums[at + 3 * bank]
     for c in range(k if len(result) else 0):
         for j in range(d + 1):
             at = 2 * (c * width + j // 8 * 8) + j % 8

@@ -1,7 +1,7 @@
 """Dissimilarities between rows and points, from float64 differences. O(n m d).
 
-Each formula is written once, for one point against a tile of rows. Matrices, nearest points
-and sums by cluster are three loops around it.
+Each formula is written once, for a few points against a tile of rows. Matrices, nearest points
+and sums by cluster are loops around it.
 """
 
 from enum import IntEnum
@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dunsup.kernels.columns import all_finite, row_major
-from dunsup.kernels.jit import Array, frozen, helper, kernel
+from dunsup.kernels.columns import all_finite
+from dunsup.kernels.jit import Array, frozen, helper, kernel, routine
 from dunsup.kernels.simd import (
     WIDE32,
+    WIDE64,
     Vec,
     fma,
     higher,
@@ -25,9 +26,10 @@ from dunsup.kernels.simd import (
     splat,
     store,
 )
-from dunsup.kernels.tiles import aligned, fill_tile, padded, pooled, whole_octets
+from dunsup.kernels.tiles import aligned, empty_tile, fill_tile, lined, pooled, tile_for
 
-_ROWS = WIDE32
+_ROWS, _POINTS = WIDE32, 16
+_NOTHING = frozen(np.empty((0, 0)))
 
 
 class Formula(IntEnum):
@@ -54,27 +56,21 @@ class Ruler(NamedTuple):
 
 def _arguments(
     ruler: Ruler, rows: Array, points: Array
-) -> tuple[Array, Array, Array, Array, int, Array, Array]:
-    d = rows.shape[1]
-    columns = np.zeros((3, d))  # each one's weight, what it takes for it not to count, and `empty`
-    columns[0], columns[2] = 1.0 if ruler.weights is None else ruler.weights, ruler.empty
+) -> tuple[Array, Array, Array, Array, int, Array]:
+    columns = _NOTHING  # each one's weight, what it takes for it not to count, and `empty`
+    if ruler.formula >= Formula.HAMMING:
+        columns = np.zeros((3, rows.shape[1]))
+        columns[0], columns[2] = 1.0 if ruler.weights is None else ruler.weights, ruler.empty
     if ruler.formula == Formula.GOWER:
         for values in (rows, points):
             if not all_finite(values):
                 columns[1, np.isnan(np.ones(len(values)) @ values)] = 1
         if ruler.asymmetric is not None:
             columns[1, ruler.asymmetric] = 2
-    scaled = np.ascontiguousarray((points - ruler.shift) * ruler.factor)
-    tile = aligned((whole_octets(d), _ROWS))
-    return (
-        frozen(rows),
-        padded(ruler.shift),
-        padded(ruler.factor),
-        scaled,
-        int(ruler.formula),
-        columns,
-        tile,
-    )
+    scaled = np.subtract(points, ruler.shift, order="C")
+    scaled *= ruler.factor
+    shift, factor = frozen(ruler.shift), frozen(ruler.factor)
+    return frozen(rows), shift, factor, scaled, int(ruler.formula), frozen(columns)
 
 
 def fill(
@@ -82,22 +78,16 @@ def fill(
 ) -> None:
     """Set `out[starts[c] + i]` to the dissimilarity of point c and row i, for i from `firsts[c]`.
 
-    `out` is flat, so this serves square and condensed matrices alike.
+    `out` is flat, so this serves square and condensed matrices alike. `firsts` never falls.
     """
-    _fill(*_arguments(ruler, rows, points), out, frozen(starts), frozen(firsts), np.empty(_ROWS))
+    _fill(*_arguments(ruler, rows, points), out, frozen(starts), frozen(firsts))
 
 
 def to_points(ruler: Ruler, rows: Array, points: Array) -> Array:
     """(n, m) from each of (n, d) rows to each of (m, d) points, in the precision of `rows`."""
-    by_row = len(points) >= 2 * _ROWS  # the vectors run along whichever side is long enough
-    outer, inner = (rows, points) if by_row else (points, rows)
-    out = pooled((len(outer), len(inner)), rows.dtype)
-    for first in range(0, len(outer), 512):
-        starts = np.arange(first, min(first + 512, len(outer))) * len(inner)
-        fill(
-            ruler, outer[first : first + 512], inner, out.reshape(-1), starts, np.zeros_like(starts)
-        )
-    return out if by_row else row_major(out.T)
+    out = pooled((len(rows), len(points)), rows.dtype)
+    _to_points(*_arguments(ruler, rows, points), out)
+    return out
 
 
 def closest(ruler: Ruler, rows: Array, points: Array) -> tuple[Array, Array]:
@@ -142,25 +132,58 @@ def _gower(tile: Array, points: Array, at: int, columns: Array) -> Vec:
 
 
 @helper
-def _measure(tile: Array, points: Array, c: int, formula: int, columns: Array) -> Vec:
-    d = points.shape[1]
-    at, found = c * d, splat(0.0, _ROWS)
-    if formula <= 1:
+def _squares(tile: Array, points: Array, c: int, out: Array, at: int) -> None:
+    """For points c to c + 3 at once, since a load then serves four times the arithmetic."""
+    m, d = points.shape
+    b1, b2, b3 = min(c + 1, m - 1) * d, min(c + 2, m - 1) * d, min(c + 3, m - 1) * d
+    for half in range(0, _ROWS, WIDE64):
+        s0 = s1 = s2 = s3 = splat(0.0, WIDE64)
         for j in range(d):
-            gap = load(tile, j * _ROWS, _ROWS) - item(points, at + j)
-            found = fma(gap, gap, found)
-        return root(found) if formula == 0 else found * 0.5
-    if formula == 5:
-        return _gower(tile, points, at, columns)
-    for j in range(d):
+            x = load(tile, j * _ROWS + half, WIDE64)
+            gap = x - item(points, c * d + j)
+            s0 = fma(gap, gap, s0)
+            gap = x - item(points, b1 + j)
+            s1 = fma(gap, gap, s1)
+            gap = x - item(points, b2 + j)
+            s2 = fma(gap, gap, s2)
+            gap = x - item(points, b3 + j)
+            s3 = fma(gap, gap, s3)
+        store(out, at + half, s0)
+        store(out, at + half + _ROWS, s1)
+        store(out, at + half + 2 * _ROWS, s2)
+        store(out, at + half + 3 * _ROWS, s3)
+
+
+@helper
+def _magnitudes(tile: Array, points: Array, at: int, formula: int, columns: Array) -> Vec:
+    found = splat(0.0, _ROWS)
+    for j in range(points.shape[1]):
         gap = magnitude(load(tile, j * _ROWS, _ROWS) - item(points, at + j))
-        if formula == 2:
+        if formula == Formula.MANHATTAN.value:
             found = found + gap
-        elif formula == 3:
+        elif formula == Formula.CHEBYSHEV.value:
             found = higher(found, gap)
         else:
             found = found + if_less(0.0, gap, item(columns, j), 0.0)
     return found
+
+
+@routine
+def _measure(tile: Array, points: Array, c: int, formula: int, columns: Array, out: Array) -> int:
+    """Fill a line of `out` for each of the next few points from c. Returns how many."""
+    count, d = min(_POINTS, len(points) - c), points.shape[1]
+    for p in range(count):
+        if formula <= Formula.HALF_SQUARES.value:
+            if p % 4 == 0:
+                _squares(tile, points, c + p, out, p * _ROWS)
+            found = load(out, p * _ROWS, _ROWS)
+            found = root(found) if formula == Formula.EUCLIDEAN.value else found * 0.5
+        elif formula == Formula.GOWER.value:
+            found = _gower(tile, points, (c + p) * d, columns)
+        else:
+            found = _magnitudes(tile, points, (c + p) * d, formula, columns)
+        store(out, p * _ROWS, found)
+    return count
 
 
 @kernel
@@ -171,23 +194,42 @@ def _fill(
     points: Array,
     formula: int,
     columns: Array,
-    tile: Array,
     out: Array,
     starts: Array,
     firsts: Array,
-    spare: Array,
 ) -> None:
-    n = len(rows)
+    (shifts, factors, tile), n = tile_for(shift, factor, _ROWS), len(rows)
+    found = lined(_POINTS * _ROWS, np.float64)
     for first in range(firsts[0], n, _ROWS):
-        fill_tile(rows, first, shift, factor, tile)
-        for c in range(len(points)):
-            found = _measure(tile, points, c, formula, columns)
-            if first >= firsts[c] and first + _ROWS <= n:
-                store(out, starts[c] + first, found)
-            else:
-                store(spare, 0, found)
-                for i in range(max(first, firsts[c]), min(first + _ROWS, n)):
-                    out[starts[c] + i] = spare[i - first]
+        fill_tile(rows, first, shifts, factors, tile)
+        for c in range(0, len(points), _POINTS):
+            if firsts[c] >= first + _ROWS:
+                break
+            for p in range(_measure(tile, points, c, formula, columns, found)):
+                if first >= firsts[c + p] and first + _ROWS <= n:
+                    store(out, starts[c + p] + first, load(found, p * _ROWS, _ROWS))
+                else:
+                    for i in range(max(first, firsts[c + p]), min(first + _ROWS, n)):
+                        out[starts[c + p] + i] = found[p * _ROWS + i - first]
+
+
+@kernel
+def _to_points(
+    rows: Array,
+    shift: Array,
+    factor: Array,
+    points: Array,
+    formula: int,
+    columns: Array,
+    out: Array,
+) -> None:
+    shifts, factors, tile = tile_for(shift, factor, _ROWS)
+    found = lined(_POINTS * _ROWS, np.float64)
+    for first in range(0, len(rows), _ROWS):
+        fill_tile(rows, first, shifts, factors, tile)
+        for c in range(0, len(points), _POINTS):
+            count = _measure(tile, points, c, formula, columns, found)
+            empty_tile(found, _ROWS, c, count, first, out)
 
 
 @kernel
@@ -198,17 +240,19 @@ def _closest(
     points: Array,
     formula: int,
     columns: Array,
-    tile: Array,
-    result: Array,
+    out: Array,
 ) -> None:
+    shifts, factors, tile = tile_for(shift, factor, _ROWS)
+    found = lined(_POINTS * _ROWS, np.float64)
     for first in range(0, len(rows), _ROWS):
-        fill_tile(rows, first, shift, factor, tile)
+        fill_tile(rows, first, shifts, factors, tile)
         label, best = splat(-1.0, _ROWS), splat(np.inf, _ROWS)
-        for c in range(len(points)):
-            found = _measure(tile, points, c, formula, columns)
-            label, best = if_less(found, best, c, label), lower(found, best)
-        store(result, first, label)
-        store(result, result.shape[1] + first, if_less(label, 0.0, np.nan, best))
+        for c in range(0, len(points), _POINTS):
+            for p in range(_measure(tile, points, c, formula, columns, found)):
+                gap = load(found, p * _ROWS, _ROWS)
+                label, best = if_less(gap, best, c + p, label), lower(gap, best)
+        store(out, first, label)
+        store(out, out.shape[1] + first, if_less(label, 0.0, np.nan, best))
 
 
 @kernel
@@ -219,15 +263,17 @@ def _sums(
     points: Array,
     formula: int,
     columns: Array,
-    tile: Array,
     labels: Array,
     weights: Array,
     sums: Array,
 ) -> None:
+    (shifts, factors, tile), each = tile_for(shift, factor, _ROWS), labels.shape[1]
+    found = lined(_POINTS * _ROWS, np.float64)
     for first in range(0, len(rows), _ROWS):
-        fill_tile(rows, first, shift, factor, tile)
-        for c in range(len(points)):
-            found = _measure(tile, points, c, formula, columns)
-            for q in range(c * labels.shape[1], (c + 1) * labels.shape[1]):
-                at = item(labels, q) * sums.shape[1] + first
-                store(sums, at, fma(found, item(weights, q), load(sums, at, _ROWS)))
+        fill_tile(rows, first, shifts, factors, tile)
+        for c in range(0, len(points), _POINTS):
+            for p in range(_measure(tile, points, c, formula, columns, found)):
+                gap = load(found, p * _ROWS, _ROWS)
+                for q in range((c + p) * each, (c + p + 1) * each):
+                    at = item(labels, q) * sums.shape[1] + first
+                    store(sums, at, fma(gap, item(weights, q), load(sums, at, _ROWS)))

@@ -135,8 +135,8 @@ def total(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def totals(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """Four lanes: the sums of three vectors, and a zero. Sharing the shuffles halves their cost."""
+def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The sums of four vectors, as four lanes. Sharing the shuffles halves their cost."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def pairs(x: Any, y: Any) -> Any:
@@ -146,14 +146,14 @@ def totals(typing: Any, a: Any, b: Any, c: Any) -> Any:
                 emit.shuffle(builder, x, y, evens), emit.shuffle(builder, x, y, odds)
             )
 
-        value = pairs(pairs(args[0], args[1]), pairs(args[2], ir.Constant(args[2].type, None)))
+        value = pairs(pairs(args[0], args[1]), pairs(args[2], args[3]))
         while value.type.count > 4:
             value = emit.shuffle(
                 builder, both := pairs(value, value), both, list(range(value.type.count // 2))
             )
         return value
 
-    return Vector(a.dtype, 4)(a, b, c), build
+    return Vector(a.dtype, 4)(a, b, c, d), build
 
 
 def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:

@@ -25,6 +25,24 @@ def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
     return lines
 
 
+def _store_rows(
+    context: Any, builder: Any, lines: list[Any], kind: Any, rows: Any, first: Any, column: Any
+) -> None:
+    """Write eight lines as the columns of `rows[first:, column:][:8, :8]`."""
+    shape = context.make_array(kind)(context, builder, rows).shape
+    n, d = builder.extract_value(shape, 0), builder.extract_value(shape, 1)
+    mask = emit.first_lanes(builder, builder.sub(d, column))
+    for r, line in enumerate(_transposed(builder, lines)):
+        i = builder.add(first, first.type(r))
+        with builder.if_then(builder.icmp_signed("<", i, n), likely=True):
+            pointer = emit.address(
+                context, builder, kind, rows, builder.add(builder.mul(i, d), column), 8
+            )
+            emit.call(
+                builder, "masked.store", line, pointer, emit.I32(1), mask, result=ir.VoidType()
+            )
+
+
 @intrinsic
 def weave(typing: Any, addresses: Any, first: Any, column: Any, rows: Any) -> Any:
     """Fill `rows[first:, column:][:8, :8]` from the columns that start at `addresses`.
@@ -34,7 +52,6 @@ def weave(typing: Any, addresses: Any, first: Any, column: Any, rows: Any) -> An
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         table, start, j, target = args
-        d = builder.extract_value(context.make_array(rows)(context, builder, target).shape, 1)
         element = context.get_data_type(rows.dtype)
         lines = []
         for c in range(8):
@@ -48,13 +65,7 @@ def weave(typing: Any, addresses: Any, first: Any, column: Any, rows: Any) -> An
                     builder.bitcast(pointer, ir.VectorType(element, 8).as_pointer()), align=1
                 )
             )
-        mask = emit.first_lanes(builder, builder.sub(d, j))
-        for r, line in enumerate(_transposed(builder, lines)):
-            position = builder.add(builder.mul(builder.add(start, start.type(r)), d), j)
-            pointer = emit.address(context, builder, rows, target, position, 8)
-            emit.call(
-                builder, "masked.store", line, pointer, emit.I32(1), mask, result=ir.VoidType()
-            )
+        _store_rows(context, builder, lines, rows, target, start, j)
 
     return types.void(addresses, types.intp, types.intp, rows), build
 
@@ -120,3 +131,20 @@ def flip(
                 move(clamped)
 
     return types.void(rows, types.intp, types.intp, shift, factor, tile, types.intp), build
+
+
+@intrinsic
+def unflip(typing: Any, tile: Any, at: Any, height: Any, rows: Any, first: Any, column: Any) -> Any:
+    """Fill `rows[first:, column:][:8, :8]` from eight lines of `tile`, which start at `at`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, top, step, target, start, j = args
+        element = context.get_data_type(rows.dtype)
+        lines = []
+        for c in range(8):
+            position = builder.add(top, builder.mul(step, step.type(c)))
+            line = builder.load(emit.address(context, builder, tile, source, position, 8), align=1)
+            lines.append(emit.resize(builder, line, element))
+        _store_rows(context, builder, lines, rows, target, start, j)
+
+    return types.void(tile, types.intp, types.intp, rows, types.intp, types.intp), build

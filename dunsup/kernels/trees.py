@@ -89,3 +89,19 @@ def agglomerate(matrix: Array, sizes: Array, rule: int, pairs: Array, heights: A
                 partners[i], gaps[i] = a, new
             elif i == a or partners[i] == a or partners[i] == b:
                 partners[i] = -1
+
+
+@kernel
+def number_merges(pairs: Array, linkage: Array) -> None:
+    """Fill the nodes and sizes of a linkage matrix, from merges given by any row of either side."""
+    n = len(pairs) + 1
+    parents, sizes = np.arange(2 * n - 1), np.ones(2 * n - 1)
+    for step in range(n - 1):
+        new, sides = n + step, linkage[step]
+        for side in range(2):
+            node = pairs[step, side]
+            while parents[node] != node:
+                parents[node], node = new, parents[node]
+            parents[node], sides[side] = new, node
+        sizes[new] = sides[3] = sizes[int(sides[0])] + sizes[int(sides[1])]
+        sides[0], sides[1] = min(sides[0], sides[1]), max(sides[0], sides[1])

@@ -9,7 +9,8 @@ import numpy as np
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.engine.merging import Together
 from dunsup.engine.points import Fold
-from dunsup.kernels.jit import Array
+from dunsup.kernels.jit import Array, frozen
+from dunsup.kernels.lloyd import move_centers
 from dunsup.kernels.nearest import nearest_squares, nearest_sums
 
 
@@ -89,7 +90,7 @@ class Rule(NamedTuple):
     steps: int
     tol: float
     floor: float = np.inf  # go on down to this gain while gains shrink fast, as that is cheap
-    hasten: bool = False  # overshoot while gains shrink slowly; below 2, the inertia still falls
+    hasten: bool = False  # overshoot while gains shrink slowly
     enough: float = 0.0  # a gain that counts as converged, if the steps run out before `tol`
 
 
@@ -97,31 +98,29 @@ def descend(
     fold: Fold, starts: Sequence[Array], factor: Array, rule: Rule, labels: RowBuffer | None = None
 ) -> list[Solution]:
     """Iterate from each of the (k, d) `starts`. A single start can leave its `labels`."""
-    running = {number: (centers, np.inf) for number, centers in enumerate(starts)}
+    factor = frozen(factor)
+    running = {number: (frozen(centers), np.inf) for number, centers in enumerate(starts)}
     solutions: dict[int, Solution] = {}
-    squared = factor * factor
     for passes in range(1, rule.steps + 2):
         found = fold(Together([Assign(centers, factor, labels) for centers, _ in running.values()]))
         for (number, (centers, last_gain)), sums in zip(list(running.items()), found, strict=True):
-            solution = Solution(centers, sums, float(sums[:, -2].sum()), passes, False)
-            moves = solution.moves
-            gain = float(np.vdot(moves * squared, sums[:, :-2]))
-            slow = gain > 0.3 * last_gain
-            moved = centers + (1.7 * moves if rule.hasten and slow else moves)
-            if not solution.sizes.all() and solution.inertia > 0 and passes <= rule.steps:
-                empty = np.flatnonzero(solution.sizes == 0)
-                rows = fold(_FindFarthest(centers, factor, len(empty))).rows
-                moved[empty[: len(rows)]] = rows
-                running[number] = moved, np.inf
+            moved, slow_above = np.empty(centers.shape), 0.3 * last_gain
+            inertia, gain, empty = move_centers(
+                centers, frozen(sums), factor, slow_above if rule.hasten else np.inf, moved
+            )
+            if empty and inertia > 0 and passes <= rule.steps:
+                rows = fold(_FindFarthest(centers, factor, empty)).rows
+                moved[np.flatnonzero(sums[:, -1] == 0)[: len(rows)]] = rows
+                running[number] = frozen(moved), np.inf
                 continue
-            is_rounding = gain <= 1e-24 * solution.inertia or (moved == centers).all()
-            share = 0.0 if is_rounding else gain / solution.inertia
+            share = gain and gain / inertia
             converged = share <= rule.tol
-            if (converged and (slow or share <= rule.floor)) or passes > rule.steps:
-                solutions[number] = solution._replace(converged=converged or share <= rule.enough)
+            if (converged and (gain > slow_above or share <= rule.floor)) or passes > rule.steps:
+                converged |= share <= rule.enough
+                solutions[number] = Solution(centers, sums, inertia, passes, converged)
                 del running[number]
             else:
-                running[number] = moved, gain
+                running[number] = frozen(moved), gain
         if not running:
             break
     return [solutions[number] for number in range(len(starts))]

@@ -15,7 +15,14 @@ from dunsup.kmeans.seeding import SEEDINGS, another_round
 _GROWTH = 4
 #: With up to this many rows a cluster, one row moves a centre enough for Hartigan's rule to matter.
 _FEW_ROWS = 60
+#: Above this many rows, the search ends once this many restarts all agree.
+_SMALL_ROWS, _AGREEING = 2000, 4
 _inertia = attrgetter("inertia")
+
+
+def row_cost(k: int, d: int) -> int:
+    """Multiply-adds, or the like, for one row in one pass."""
+    return (k + 12) * (d + 6)
 
 
 def pilot_size(k: int) -> int:
@@ -26,7 +33,8 @@ def pilot_size(k: int) -> int:
 def sample_size(k: int, d: int, rows: int) -> int:
     """Rows in the last mini-batch, past which a pass over all the rows is the better buy."""
     pilot = pilot_size(k)
-    return max(pilot, min(_GROWTH**2 * pilot, rows // 3, (1 << 25) // d))
+    ratio = 3 + 2400 // row_cost(k, d)  # the cheaper a pass, the less a sample's copying saves
+    return max(pilot, min(_GROWTH**2 * pilot, rows // ratio, (1 << 25) // d))
 
 
 @dataclass(frozen=True)
@@ -42,8 +50,8 @@ class Search:
 
     @property
     def cost(self) -> int:
-        """Multiply-adds, or the like, for one row in one pass."""
-        return (self.k + 12) * (len(self.factor) + 6)
+        """Of one row in one pass."""
+        return row_cost(self.k, len(self.factor))
 
     @property
     def haste(self) -> float:
@@ -57,9 +65,8 @@ class Search:
 
     def _settle(self, points: Points, centers: Array) -> Solution:
         # Going far below the sample's own noise, which is about k / m, only fits that noise.
-        rule = Rule(
-            min(self.steps, 60), min(1e-3, 0.03 * self.haste * self.k / len(points)), hasten=True
-        )
+        tol = min(1e-3, 0.03 * self.haste * self.k / len(points))
+        rule = Rule(min(self.steps, 60), tol, hasten=True)
         if len(points) <= _FEW_ROWS * self.k and self.k <= 30 and self.init == "k-means||":
             centers = transfer_rows(points.values, points.weights, centers, self.factor)
         return descend(points.fold, [centers], self.factor, rule)[0]
@@ -86,7 +93,15 @@ class Search:
                 return self._settle(points, self._seed(points, number))
             return self._round(points, reference.centers, self.k // 2 + 1, 0)
 
-        found = points.each(self.cost, run, range(self.restarts or self._effort(points)))
+        tries = self.restarts or self._effort(points)
+        first = _AGREEING if self.restarts is None and len(points) > _SMALL_ROWS else tries
+        found = points.each(self.cost, run, range(min(first, tries)))
+        found.sort(key=_inertia)
+        # Where restarts are dear and the first few reach one optimum, others would hardly differ.
+        noise = min(1e-3, 0.3 * self.k / len(points))
+        if tries > first and found[-1].inertia <= found[0].inertia * (1 + noise):
+            return [found[0].centers]
+        found += points.each(self.cost, run, range(first, tries))
         found.sort(key=_inertia)
         if self.init == "k-means||" and self.k > 1:
             found[0] = self._improved(points, found[0], len(found))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dunsup.engine.batch import Batch
-from dunsup.engine.points import Points, pick
-from dunsup.kernels.jit import Array
+from dunsup.engine.batch import Batch, unit_weights
+from dunsup.engine.points import Points
+from dunsup.kernels.jit import Array, frozen
+from dunsup.kernels.lloyd import rows_by_cost
 from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.ward import ward_merge
 from dunsup.kmeans.lloyd import Rule, descend
@@ -39,9 +40,10 @@ def squares_to(points: Points, centers: Array, factor: Array) -> Array:
 
 def _oversample(points: Points, squares: Array, count: int, random: np.random.Generator) -> Array:
     """Up to `count` rows, drawn in proportion to their cost."""
-    chances = points.weights * squares
-    rows = np.unique(pick(chances, count, random))
-    return points.values[rows[chances[rows] > 0]].astype(float)
+    shares = random.random(count)
+    shares.sort()
+    rows = rows_by_cost(frozen(points.weights), frozen(squares), shares)
+    return points.values.take(rows, axis=0).astype(float, copy=False)
 
 
 def _filled(centers: Array, k: int) -> Array:
@@ -60,7 +62,7 @@ def _recluster(points: Points, candidates: Array, factor: Array, k: int, steps: 
 
 def parallel(points: Points, k: int, factor: Array, random: np.random.Generator) -> Array:
     """(k, d) centres by k-means||: rounds of oversampling, then reclustering."""
-    rounds = [points.values[pick(points.weights, 1, random)].astype(float)]
+    rounds = [_oversample(points, unit_weights(len(points)), 1, random)]
     squares = np.full(len(points), np.inf)
     while len(rounds[-1]) and (len(rounds) <= _ROUNDS or sum(map(len, rounds)) < k):
         squares = np.minimum(squares, squares_to(points, rounds[-1], factor))
@@ -78,7 +80,7 @@ def another_round(
 
 def plus_plus(points: Points, k: int, factor: Array, random: np.random.Generator) -> Array:
     """(k, d) centres by greedy k-means++: each is the best of a few draws."""
-    centers = [points.values[pick(points.weights, 1, random)].astype(float)]
+    centers = [_oversample(points, unit_weights(len(points)), 1, random)]
     squares = squares_to(points, centers[0], factor)
     while len(centers) < k and len(
         drawn := _oversample(points, squares, 2 + int(np.log(k)), random)

@@ -12,7 +12,8 @@ from dunsup.engine.points import Fold
 from dunsup.kernels.covariance import COLLAPSED, EMPTIED, maximise
 from dunsup.kernels.gaussian import DOUBT, LIKELIHOOD, MOMENTS, SIZE, WEIGHT, expect
 from dunsup.kernels.jit import Array, frozen
-from dunsup.kernels.scatter import centred_products
+from dunsup.kernels.scatter import centred_products, centred_rows
+from dunsup.kernels.tiles import taken
 from dunsup.mixture.models import Model
 
 NOTHING = np.empty((0, 0))
@@ -33,7 +34,9 @@ class Space(NamedTuple):
     def place(self, rows: Array) -> Array:
         """(n, d) cleaned rows in this space."""
         d = rows.shape[1]
-        return np.asarray((rows - self.frame[0, :d]) * self.frame[1, :d])
+        placed = centred_rows(rows, None, self.frame[0, :d])
+        placed *= self.frame[1, :d]
+        return placed
 
 
 class Mixture(NamedTuple):
@@ -129,10 +132,13 @@ def sums_given(rows: Array, shares: Array, means: Array, diagonal: bool) -> Arra
     sums = np.zeros((k, MOMENTS + d + d * (1 if diagonal else d)))
     for c in range(k):
         members = np.flatnonzero(shares[:, c])
-        own, weights = rows.take(members, axis=0), shares[members, c]
-        gaps = own - means[c]
-        second = weights @ gaps**2 if diagonal else centred_products(own, weights, means[c]).ravel()
-        sums[c, WEIGHT], sums[c, MOMENTS:] = weights.sum(), np.append(weights @ gaps, second)
+        gaps, weights = taken(rows, members), shares[members, c]
+        gaps -= means[c]
+        sums[c, WEIGHT], sums[c, MOMENTS : MOMENTS + d] = weights.sum(), weights @ gaps
+        if diagonal:
+            sums[c, MOMENTS + d :] = weights @ np.square(gaps, out=gaps)
+        else:
+            sums[c, MOMENTS + d :] = centred_products(gaps, weights, np.zeros(d)).ravel()
     return sums
 
 
@@ -168,17 +174,17 @@ def climb(
     running = dict(enumerate(starts))
     runs: dict[int, Run] = {}
     flattest: dict[int, Run] = {}
-    for taken in range(steps + 1):
+    for done in range(steps + 1):
         found = fold(Together([Expect.of(mixture, space) for mixture in running.values()]))
         for (number, mixture), sums in zip(list(running.items()), found, strict=True):
             mean = float(sums[0, LIKELIHOOD]) / sum(sums[:, WEIGHT].tolist())
-            gain = mean - runs[number].log_likelihood if taken else np.inf
+            gain = mean - runs[number].log_likelihood if done else np.inf
             converged = abs(gain) <= tol
-            over = converged or taken == steps or bool(strict and mixture.status)
+            over = converged or done == steps or bool(strict and mixture.status)
             flaw = _flaw(mixture, space) if over else ""
             last, runs[number] = (
                 runs.get(number),
-                Run(mixture, sums, mean, gain, taken, converged, flaw),
+                Run(mixture, sums, mean, gain, done, converged, flaw),
             )
             level = flattest.get(number)
             if not over:

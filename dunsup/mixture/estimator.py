@@ -17,10 +17,11 @@ from dunsup.checkpoint import full_passes
 from dunsup.engine.points import Fold, Points
 from dunsup.engine.sampling import Sample
 from dunsup.errors import DataError, check_amount, check_choice, check_count
+from dunsup.kernels.columns import reciprocal
 from dunsup.kmeans.seeding import SEEDINGS
 from dunsup.mixture.candidates import Candidate, ranked
 from dunsup.mixture.components import Components
-from dunsup.mixture.em import climb, first_mixture
+from dunsup.mixture.em import Space, climb, first_mixture
 from dunsup.mixture.given import given_start
 from dunsup.mixture.models import models_named
 from dunsup.mixture.screening import KEPT_BYTES
@@ -134,17 +135,22 @@ class GaussianMixture(SoftClusterer):
             )
         return candidates
 
+    def _space(self, training: Training, points: Points) -> Space:
+        models = models_named(self.covariance_type, training.recipe.width)
+        full = not all(model.is_diagonal for model in models)
+        return space_for(points, training.moments, training.recipe.factor, self.reg_covar, full)
+
     def _fit(self, training: Training) -> Fitted:
         d, sizes = training.recipe.width, self._sizes()
         candidates = self._candidates(sizes, d)
-        pilot = pilot_size(sizes[-1], d, len(candidates))
+        pilot = pilot_size(d, candidates)
         training.survey(pilot=sample_size(pilot, d))
         check_enough_rows(sizes[0], training)
         sample, factor = training.sample(sample_size(pilot, d)), training.recipe.factor
         pilot = sample.size if sample.size < 1.5 * pilot else pilot
         first = sample.head(pilot)
         points = Points.of(first).distinct(factor)
-        space = space_for(points, training.moments, factor, self.reg_covar)
+        space = self._space(training, points)
         init = self.init if isinstance(self.init, str) else "given"
         search = Search(
             space, self.criterion, init, self.n_init, self.max_iter, self.tol, training.seed
@@ -198,7 +204,7 @@ class GaussianMixture(SoftClusterer):
         order = (
             order_by_size(run.sizes, mixture.means) if search.init != "given" else np.arange(best.k)
         )
-        back = np.divide(1, recipe.factor, out=np.zeros(d), where=recipe.factor > 0)
+        back = reciprocal(recipe.factor)
         means = mixture.means[order] * back + training.moments.mean
         slopes = recipe.slopes(means) * back
         covariances = mixture.covariances[order] * (np.eye(d) if mixture.model.is_diagonal else 1)

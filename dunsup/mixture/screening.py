@@ -64,7 +64,7 @@ class Screening:
             return
         placed, weights = self.space.place(points.values), points.weights
         diagonal = all(candidate.model.is_diagonal for candidate in candidates)
-        views = starts.views(placed, weights) if self.init == "auto" else [placed]
+        views = starts.views(placed, weights, diagonal) if self.init == "auto" else [placed]
         init = "k-means||" if self.init in ("auto", "kmeans") else self.init
         tol = max(self.tol, 5e-5 if rows == np.inf else 2e-4)
 

@@ -16,11 +16,13 @@ PASS_BYTES = 48 << 20
 _GROWTH = 4
 
 
-def pilot_size(k: int, d: int, candidates: int) -> int:
-    """Rows that every candidate is screened on."""
-    if candidates > 20:
-        return max(2500, 100 * k, min(6 * k * d, 20_000))
-    return max(5000, 100 * k, min(40 * k * d, 20_000))
+def pilot_size(d: int, candidates: Sequence[Candidate]) -> int:
+    """Rows that every candidate is screened on. Only whole covariances need more as d grows."""
+    k = max(candidate.k for candidate in candidates)
+    size = 0 if all(candidate.model.is_diagonal for candidate in candidates) else k * d
+    if len(candidates) > 20:
+        return max(2500, 100 * k, min(6 * size, 20_000))
+    return max(5000, 100 * k, min(40 * size, 20_000))
 
 
 def sample_size(pilot: int, d: int) -> int:

@@ -27,8 +27,8 @@ def _local_variance(column: Array) -> float:
     return float((0.4 * width * len(values) / span) ** 2)
 
 
-def space_for(points: Points, seen: Moments, factor: Array, reg_covar: float) -> Space:
-    """The space of one fit, from a sample and the moments of all rows."""
+def space_for(points: Points, seen: Moments, factor: Array, reg_covar: float, full: bool) -> Space:
+    """The space of one fit, from a sample and the moments of all rows. `full` if any model is."""
     variance = seen.variance * factor**2
     local = np.array([_local_variance(column) for column in points.values[:4000].T]) * factor**2
     varying = variance > 0
@@ -39,16 +39,16 @@ def space_for(points: Points, seen: Moments, factor: Array, reg_covar: float) ->
     # A column that is constant, or that earlier ones determine, is flat for every component.
     diagonal = np.where(varying, floor, 0.0)
     ridge = np.where(varying, reg_covar, max(reg_covar, 1e-12)) * scale
-    full = diagonal.copy()
-    if len(factor) <= 2000:
+    whole = diagonal.copy()
+    if full and len(factor) <= 2000:
         scatter = centred_products(points.values, points.weights, seen.mean) * np.outer(
             factor, factor
         )
         spread = scatter / points.weights.sum()
         spread += np.diag(1e-12 * (np.diag(spread) + scale))
-        full[
+        whole[
             np.diag(np.linalg.cholesky(spread)) ** 2 < np.maximum(10 * floor, 1e-10 * variance)
         ] = 0.0
     frame = frozen(padded(np.array([seen.mean, factor])))
     unit = 1.0 if seen.weight >= 2 else seen.weight / seen.rows
-    return Space(frame, np.array([[ridge, full], [ridge, diagonal]]), seen.weight, unit)
+    return Space(frame, np.array([[ridge, whole], [ridge, diagonal]]), seen.weight, unit)

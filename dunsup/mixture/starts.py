@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dunsup.engine.points import Points
+from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.gaussian import MOMENTS, WEIGHT
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.nearest import nearest
+from dunsup.kernels.ranks import mid_ranks
 from dunsup.kmeans.lloyd import Rule, descend
 from dunsup.kmeans.seeding import SEEDINGS, another_round
 from dunsup.mixture.em import Mixture, sums_given
@@ -35,23 +37,17 @@ def hard_start(rows: Array, weights: Array, labels: Array, k: int, diagonal: boo
     return start_from(rows, np.eye(k)[labels] * weights[:, None], diagonal)
 
 
-def views(rows: Array, weights: Array) -> list[Array]:
+def views(rows: Array, weights: Array, diagonal: bool) -> list[Array]:
     """The rows standardised, whitened, ranked and as they are."""
     share = weights / weights.sum()
-    centred = rows - share @ rows
-    deviation = np.sqrt(share @ centred**2)
-    standard = centred / np.where(deviation > 0, deviation, 1.0)
+    standard = rows - share @ rows
+    standard *= reciprocal(np.sqrt(np.einsum("i,ij,ij->j", share, standard, standard)))
     # Whitening shortens long, thin clusters, and ranking tames heavy tails.
     whitened = standard
-    if rows.shape[1] <= 2000:
+    if rows.shape[1] <= (100 if diagonal else 2000):
         values, vectors = np.linalg.eigh(standard.T * share @ standard)
         whitened = standard @ (vectors / np.sqrt(np.maximum(values, 1e-10 * values[-1]) + 1e-300))
-    ranked = np.empty_like(rows)
-    for j, column in enumerate(rows.T):
-        _, places = np.unique(column, return_inverse=True)
-        masses = np.bincount(places, share)
-        ranked[:, j] = (np.cumsum(masses) - masses / 2)[places]
-    return [frozen(view) for view in (standard, whitened, ranked, rows)]
+    return [frozen(view) for view in (standard, whitened, mid_ranks(rows, share), rows)]
 
 
 def partition(view: Array, weights: Array, k: int, init: str, random: np.random.Generator) -> Array:

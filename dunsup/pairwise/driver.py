@@ -55,8 +55,6 @@ class SampledClusterer(Clusterer):
 
     #: For "auto": the most rows that are solved exactly, and the size and number of the samples.
     _auto: ClassVar[tuple[int, int, int]]
-    #: The bytes that solving takes for each cell of the square matrix.
-    _cell_bytes: ClassVar[int] = 8
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -65,6 +63,10 @@ class SampledClusterer(Clusterer):
     def _clusters(self) -> int:
         """How many clusters are asked for, or 1 if that is not known."""
         return int(self.n_clusters)
+
+    def _cell_bytes(self, n: int, d: int) -> int:
+        """What solving n rows of d features takes, for each cell of their square matrix."""
+        return 8
 
     def _solve(self, measure: Measure, draw: Draw, seed: int) -> Any:
         """A model of one draw. It has `labels(rows)`."""
@@ -117,8 +119,8 @@ class SampledClusterer(Clusterer):
             return rows, 1
         return size, draws if self.n_draws == "auto" else int(self.n_draws)
 
-    def _check_size(self, size: int) -> None:
-        check_fits(size, size, self._cell_bytes, SMALLER_SAMPLE)
+    def _check_size(self, size: int, width: int) -> None:
+        check_fits(size, size, self._cell_bytes(size, width), SMALLER_SAMPLE)
         if size > MOST_SAMPLE_ROWS:
             raise MemoryError(
                 f"{size:,} rows have {size * (size - 1) // 2:,} pairs ({size**2 * 4 / 1e9:,.0f} GB as a "
@@ -131,11 +133,11 @@ class SampledClusterer(Clusterer):
 
         size, draws = self._plan(training.rows.most_rows)
         if training.rows.blocks.exact and self.missing == "error":  # refuse before any pass
-            self._check_size(size)
+            self._check_size(size, training.recipe.width)
         training.survey(pilot=pool_size(size, draws), compare=compares_units(self.metric))
         check_enough_rows(self._clusters(), training)
         size, draws = self._plan(training.moments.rows)
-        self._check_size(size)
+        self._check_size(size, training.recipe.width)
         exact = size == training.moments.rows
         sample = training.sample(pool_size(size, draws))
         measure = measure_for(self.metric, training)
@@ -165,14 +167,16 @@ class SampledClusterer(Clusterer):
         fitted, best = self._assign(training, drawn, models, int(scores.argmax()))
         places = drawn.draws[best].places
         extra = fitted.pop("places", places[:0])
-        everywhere, at = np.unique(np.vstack([places, extra]), axis=0, return_inverse=True)
-        frame = training.original_rows(everywhere, values=drawn.measure.name != "precomputed")
+        both = np.vstack([places, extra])
+        positions = training.rows.starts[both[:, 0]] + both[:, 1]
+        _, firsts, at = np.unique(positions, return_index=True, return_inverse=True)
+        frame = training.original_rows(both[firsts], values=drawn.measure.name != "precomputed")
         if len(extra):
-            fitted["medoids_"] = frame.iloc[at[len(places) :]]
+            fitted["medoids_"] = frame.take(at[len(places) :])
         return fitted | {
             "exact_": drawn.exact,
-            "sample_": frame.iloc[at[: len(places)]],
-            "sample_indices_": training.rows.starts[places[:, 0]] + places[:, 1],
+            "sample_": frame if len(frame) == len(places) else frame.take(at[: len(places)]),
+            "sample_indices_": positions[: len(places)],
             "n_draws_": len(models),
             "agreement_": 1.0 if drawn.exact else float(scores.mean()),
         }

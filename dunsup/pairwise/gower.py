@@ -13,6 +13,7 @@ from dunsup.data.kinds import NUMBER_LIKE, is_text
 from dunsup.data.select import Leaf, Leaves, field_of
 from dunsup.data.source import Source
 from dunsup.errors import DataError, check_choice, listed
+from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.prepare.features import check_kind, example
 from dunsup.prepare.training import Training
@@ -115,7 +116,7 @@ class Gower:
             self._given(training.source, leaves),
         )
         weights = np.ones(recipe.width) if recipe.multiplier is None else recipe.multiplier.copy()
-        factor = np.divide(1, high - low, out=np.zeros(len(low)), where=high > low)
+        factor = reciprocal(high - low)
         asymmetric = np.zeros(len(low), bool)
         for feature, j in enumerate(recipe.origins):
             name, kind = leaves[j].name, kinds[j]

@@ -171,11 +171,8 @@ class AgglomerativeClustering(Hierarchy):
 
     _auto: ClassVar = (10_000, 3000, 3)
 
-    @property
-    def _cell_bytes(self) -> int:  # type: ignore[override]
-        return (
-            0 if self._method() in build.VECTOR and metric_name(self.metric) == "euclidean" else 4
-        )
+    def _cell_bytes(self, n: int, d: int) -> int:
+        return 0 if build.works_on_rows(metric_name(self.metric), self._method(), n, d) else 4
 
     def _method(self) -> str:
         return self.linkage or ("ward" if metric_name(self.metric) == "euclidean" else "complete")

@@ -12,8 +12,8 @@ from dunsup.pairwise.measure import Measure
 LINKAGES = ["ward", "complete", "single", "average", "centroid", "median", "weighted", "ward.D"]
 #: These treat dissimilarities as lengths in a Euclidean space.
 GEOMETRIC = ["ward", "ward.D", "centroid", "median"]
-#: With Euclidean distances, these work on the rows and need no matrix.
-VECTOR = ["ward", "single", "centroid", "median"]
+#: With Euclidean distances, these can work on the rows and need no matrix.
+_VECTOR = ["ward", "single", "centroid", "median"]
 _RULES = {
     "average": trees.AVERAGE,
     "centroid": trees.CENTROID,
@@ -22,18 +22,15 @@ _RULES = {
 }
 
 
+def works_on_rows(metric: str, method: str, n: int, d: int) -> bool:
+    """Whether a tree needs no matrix. With many columns, one that is not too large is quicker."""
+    return metric == "euclidean" and method in _VECTOR and (d < 32 or n > 10_000)
+
+
 def as_linkage(pairs: Array, heights: Array) -> Array:
     """(n - 1, 4) from merges in order, each given by any one row of either side."""
-    n = len(pairs) + 1
-    parents, sizes, merges = list(range(2 * n - 1)), [1] * n, []
-    for new, pair in enumerate(pairs.tolist(), n):
-        for side, node in enumerate(pair):
-            while parents[node] != node:
-                parents[node], node = new, parents[node]
-            parents[node], pair[side] = new, node
-        sizes.append(sizes[pair[0]] + sizes[pair[1]])
-        merges.append((min(pair), max(pair), 0, sizes[-1]))
-    linkage = np.array(merges, float).reshape(-1, 4)
+    linkage = np.empty((len(pairs), 4))
+    trees.number_merges(pairs, linkage)
     linkage[:, 2] = heights
     return linkage
 
@@ -44,12 +41,13 @@ def agglomerative(
     """The tree of these rows, each of which counts `weights` times."""
     if len(rows) < 2:
         return np.empty((0, 4))
-    if method == "ward" and measure.name == "euclidean":
+    by_rows = works_on_rows(measure.name, method, *rows.shape)
+    if by_rows and method == "ward":
         pairs, costs = ward_merges(rows.astype(float), weights, measure.factor)
         return as_linkage(pairs, np.sqrt(2 * costs))
     if method in _RULES and (weights != 1).any():  # fastcluster has no weights
         return _weighted(square_matrix(measure, rows, points), weights, method)
-    if method in VECTOR and measure.name == "euclidean":
+    if by_rows:
         return np.asarray(
             fastcluster.linkage_vector((rows - rows[0].astype(float)) * measure.factor, method)
         )

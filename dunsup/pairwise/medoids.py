@@ -64,7 +64,9 @@ class KMedoids(SampledClusterer, CenterClusterer):
     n_clusters: int = 8
 
     _auto: ClassVar = (10_000, 2000, 5)
-    _cell_bytes: ClassVar = 4
+
+    def _cell_bytes(self, n: int, d: int) -> int:
+        return 4
 
     def _check(self) -> None:
         check_count("n_clusters", self.n_clusters)

@@ -9,6 +9,9 @@ from dunsup.kernels.pam import swap_medoids
 from dunsup.pairwise.matrices import in_slabs, square_matrix
 from dunsup.pairwise.measure import Measure
 
+#: Above this many rows, the search ends once this many starts all agree.
+_SMALL_ROWS, _AGREEING = 300, 4
+
 
 def _seeds(matrix: Array, weights: Array, k: int, random: np.random.Generator) -> Array:
     """k distinct rows, each drawn in proportion to its cost so far."""
@@ -30,8 +33,11 @@ def best_medoids(matrix: Array, weights: Array, k: int, seed: int) -> Array:
         medoids = _seeds(matrix, weights, min(k, n), np.random.default_rng([seed, number]))
         return swap_medoids(matrix, weights, medoids), medoids
 
-    starts = range(int(np.clip(1e7 / (n * (n + 200 * k)), 2, 20)))
-    found = in_threads(run, starts) if n > 300 else list(map(run, starts))
+    tries = int(np.clip(1e7 / (n * (n + 200 * k)), 2, 20))
+    first = min(tries, _AGREEING if n > _SMALL_ROWS else tries)
+    found = in_threads(run, range(first)) if n > _SMALL_ROWS else list(map(run, range(first)))
+    if len({frozenset(medoids.tolist()) for _, medoids in found}) > 1:
+        found += in_threads(run, range(first, tries))
     least = min(cost for cost, _ in found)
     return next(medoids for cost, medoids in found if cost <= least * (1 + 1e-12))
 
@@ -39,8 +45,8 @@ def best_medoids(matrix: Array, weights: Array, k: int, seed: int) -> Array:
 def solve(measure: Measure, rows: Array, points: Array, weights: Array, k: int, seed: int) -> Array:
     """The medoids of these rows, as row numbers."""
     # Single precision halves the memory and the time. Reported costs never come from it.
-    spread = np.abs(measure.between(rows[:1], points, 1.0)).max()
-    dtype = np.float32 if len(rows) > 3000 and 1e-20 < spread < 1e20 else np.float64
+    spread = np.abs(measure.between(rows[:1], points, 1.0)).max() if len(rows) > 3000 else 0
+    dtype = np.float32 if 1e-20 < spread < 1e20 else np.float64
     return best_medoids(square_matrix(measure, rows, points, dtype), weights, k, seed)
 
 

@@ -28,7 +28,7 @@ def cut(linkage: Array, n_clusters: int | None, height: float | None) -> Array:
     parents[linkage[kept, :2].astype(np.intp)] = n + np.flatnonzero(kept)[:, None]
     while (parents != (higher := parents[parents])).any():
         parents = higher
-    return np.unique(parents[:n], return_inverse=True)[1]
+    return (np.bincount(parents[:n]) > 0).cumsum()[parents[:n]] - 1
 
 
 def coefficient(linkage: Array) -> float:

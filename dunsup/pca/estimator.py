@@ -19,7 +19,7 @@ from dunsup.pca import randomized, tsqr, validation
 from dunsup.pca.projection import Projection
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.training import Training
-from dunsup.scoring.chain import Chain, Output, Step
+from dunsup.scoring.chain import Chain, Output, Step, numbered
 from dunsup.scoring.results import row_results
 
 #: "auto" tries the randomized solver from this many features, if few components are wanted.
@@ -233,7 +233,7 @@ class PCA(Transformer):
 
     @property
     def _names(self) -> list[str]:
-        return [f"PC{j + 1}" for j in range(len(self._fitted_model.components))]
+        return list(numbered("PC", len(self._fitted_model.components), first=1))
 
     @property
     def loadings_(self) -> pd.DataFrame:

@@ -1,10 +1,12 @@
 """Rows onto components, and back."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from dunsup.kernels.jit import Array
+from dunsup.kernels.columns import reciprocal
+from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.linear import centred_dot
 
 
@@ -24,10 +26,13 @@ class Projection:
             d,
         ) and self.mean.shape == self.factor.shape == (d,)
 
+    @cached_property
+    def _directions(self) -> Array:
+        return frozen(self.components * self.factor * reciprocal(self.spread)[:, None])
+
     def scores(self, rows: Array) -> Array:
         """(n, k)."""
-        gain = np.divide(1, self.spread, out=np.zeros_like(self.spread), where=self.spread > 0)
-        return centred_dot(rows, self.mean, self.components * self.factor * gain[:, None])
+        return centred_dot(rows, self.mean, self._directions)
 
     def errors(self, rows: Array) -> Array:
         """(n,) squared distances from the components' subspace."""
@@ -37,5 +42,5 @@ class Projection:
 
     def rows(self, scores: Array) -> Array:
         """(n, d) the cleaned rows that have these scores."""
-        back = np.divide(1, self.factor, out=np.zeros_like(self.factor), where=self.factor > 0)
+        back = reciprocal(self.factor)
         return np.asarray(scores @ (self.spread[:, None] * self.components * back) + self.mean)

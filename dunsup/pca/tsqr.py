@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import eigh, lapack
 
 from dunsup.engine.batch import Batch
 from dunsup.kernels.jit import Array
@@ -47,10 +47,10 @@ class Scatter:
         """A matrix with the same singular values and right vectors as the centred rows."""
         if self.gram is None:
             return self.factor
-        varying = np.flatnonzero(np.diag(self.gram) > 0)
-        upper = np.zeros((len(varying), len(self.mean)))
-        upper[:, varying] = np.linalg.cholesky(self.gram[np.ix_(varying, varying)]).T
-        return np.vstack([upper, self.factor])
+        # A constant column has a row of zeros, which a pivot of 1 lets through the factorisation.
+        constant = np.diag(self.gram.diagonal() == 0)
+        upper = np.linalg.cholesky(self.gram + constant).T - constant
+        return np.vstack([upper, self.factor]) if len(self.factor) else upper
 
 
 def scatter(batch: Batch, seen: Moments) -> Scatter | None:
@@ -61,8 +61,8 @@ def scatter(batch: Batch, seen: Moments) -> Scatter | None:
     if n <= 2 * d:
         return Scatter(seen.weight, seen.mean, None, centred_rows(rows, weights, seen.mean))
     gram = centred_products(rows, weights, seen.mean)
-    varying = np.flatnonzero(np.diag(gram) > 0)
-    lengths = np.sqrt(np.diag(gram)[varying])
+    (varying,) = gram.diagonal().nonzero()
+    lengths = np.sqrt(gram.diagonal()[varying])
     unit = (
         (gram if len(varying) == d else gram[np.ix_(varying, varying)]) / lengths / lengths[:, None]
     )
@@ -110,6 +110,11 @@ def decompose(root: Array, count: int) -> tuple[Array, Array]:
     Directions with no variance are arbitrary, so they are fixed by a rule that no chunking moves.
     """
     d = root.shape[1]
+    if 32 <= d <= 2 * len(root) and count <= d // 2:
+        # Many times quicker, and as good to twelve digits while the wanted values are not small.
+        squares, axes = eigh(root.T @ root, subset_by_index=(d - count, d - 1), check_finite=False)
+        if squares[0] > 1e-4 * squares[-1]:
+            return np.sqrt(squares[::-1]), axes.T[::-1]
     if len(root) > 2 * d:
         root = _triangle(root)
     _, values, vectors = np.linalg.svd(root, full_matrices=False) if len(root) else (0, [0.0], root)

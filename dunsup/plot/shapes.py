@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
 from dunsup.base import estimators_of
+from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.plot import style
 from dunsup.plot.plane import linear_view
@@ -17,7 +18,7 @@ from dunsup.plot.style import GREY, RED, panel
 def _gaussians(estimator: Any) -> tuple[Array, Array, Array]:
     """Weights, means and covariances in cleaned units."""
     recipe = estimator._recipe
-    back = np.divide(1, recipe.factor, out=np.zeros(recipe.width), where=recipe.factor > 0)
+    back = reciprocal(recipe.factor)
     if hasattr(estimator, "components_"):
         axes = estimator.components_ * back
         return (

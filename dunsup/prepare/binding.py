@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from dunsup.prepare.recipe import Cleaned, Recipe
 from dunsup.prepare.weights import WeightedChunks
 
 
-def find_inputs(recipe: Recipe, source: Source, owner: str) -> list[Leaf]:
+def _find_inputs(recipe: Recipe, source: Source, owner: str) -> list[Leaf]:
     """The source's leaves for a fitted recipe: by name, or by position where one side has none."""
     leaves = Leaves(source)
     names: Sequence[str] = recipe.inputs
@@ -56,15 +57,11 @@ def _check_length(recipe: Recipe, leaf: Leaf | None) -> None:
         )
 
 
-class Binding:
+class Binding(NamedTuple):
     """Cleans the chunks of one source by a recipe."""
 
-    def __init__(self, recipe: Recipe, leaves: Sequence[Leaf], extra: Sequence[str] = ()) -> None:
-        self.recipe = recipe
-        self.names = [leaf.name for leaf in leaves]
-        pairs = zip(self.names, recipe.inputs, strict=True)
-        levels = {name: recipe.levels[own] for name, own in pairs if own in recipe.levels}
-        self.encoder = Encoder(leaves, levels, extra)
+    recipe: Recipe
+    encoder: Encoder
 
     def clean(self, chunk: Chunk, usable: Array | None = None) -> Cleaned:
         """Encode and clean one chunk."""
@@ -75,14 +72,34 @@ class Binding:
             if unseen.size and cleaned.kept is not None:
                 unseen = np.intersect1d(unseen, cleaned.kept)
             if unseen.size:
-                value = self.encoder.unseen_value(chunk, self.names[j], int(unseen[0]))
+                value = self.encoder.unseen_value(chunk, self.encoder.names[j], int(unseen[0]))
                 known = self.recipe.levels[self.recipe.inputs[j]].to_pylist()
                 raise DataError(
-                    f"Column {self.names[j]!r} has the value {value!r}, which is not among the "
+                    f"Column {self.encoder.names[j]!r} has the value {value!r}, which is not among the "
                     f"levels seen at fit ({listed(map(repr, known))}). Fit with unknown='ignore' "
                     "to give such values all zeros."
                 )
         return cleaned
+
+
+def encoder_for(recipe: Recipe, leaves: Sequence[Leaf], extra: Sequence[str]) -> Encoder:
+    """The encoder of a source's leaves, which stand for the recipe's inputs in order."""
+    pairs = zip(leaves, recipe.inputs, strict=True) if recipe.levels else ()
+    levels = {leaf.name: recipe.levels[own] for leaf, own in pairs if own in recipe.levels}
+    return Encoder(leaves, levels, extra)
+
+
+# Matching columns costs more than scoring a few rows, and most callers repeat one layout.
+_last_encoders: WeakKeyDictionary[Recipe, tuple[Any, Encoder]] = WeakKeyDictionary()
+
+
+def bind(recipe: Recipe, source: Source, owner: str, extra: Sequence[str] = ()) -> Binding:
+    """Match a fitted recipe's inputs with a source's columns. `extra` ones are read too."""
+    case, last = (source.signature, extra), _last_encoders.get(recipe)
+    if source.signature is None or last is None or last[0] != case:
+        last = case, encoder_for(recipe, _find_inputs(recipe, source, owner), extra)
+        _last_encoders[recipe] = last
+    return Binding(recipe, last[1])
 
 
 @dataclass(frozen=True)

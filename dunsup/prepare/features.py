@@ -53,7 +53,7 @@ def example(source: Source, leaf: Leaf) -> str:
 
 def is_identifier(leaf: Leaf) -> bool:
     """Whether this is an integer column named like an identifier."""
-    return bool(_IDENTIFIER.fullmatch(leaf.name) and pa.types.is_integer(leaf.type))
+    return bool(pa.types.is_integer(leaf.type) and _IDENTIFIER.fullmatch(leaf.name))
 
 
 def check_not_identifier(source: Source, leaf: Leaf) -> None:

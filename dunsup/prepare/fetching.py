@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dunsup.data.arrays import ArraySource
 from dunsup.data.frames import FrameSource
-from dunsup.data.source import Request, Source, as_table
+from dunsup.data.source import Request, Source, as_table, columns_of
 from dunsup.engine.batch import Digest
 from dunsup.engine.passes import Rows
 from dunsup.errors import DataError
@@ -45,6 +46,9 @@ def fetch_rows(
     positions = rows.starts[places[:, 0]] + places[:, 1]
     if isinstance(source, FrameSource) and not source.lazy:
         return source.frame[source.labels(columns)].iloc[positions]
+    if isinstance(source, ArraySource) and not source.lazy and columns:
+        picked = columns_of(source.array[positions], list(source.roles), columns)
+        return pd.DataFrame(picked, positions, columns, copy=False)
     if not columns:
         return pd.DataFrame(index=positions)
     pieces = rows.digest(_Fetcher(chunks, places, columns), "Fetching rows")

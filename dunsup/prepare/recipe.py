@@ -1,13 +1,15 @@
 """What was learned about the columns at fit, and how it is applied to rows."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dunsup.errors import DataError, listed
-from dunsup.kernels.columns import all_finite
+from dunsup.kernels.columns import all_finite, reciprocal
 from dunsup.kernels.jit import Array
+from dunsup.kernels.tiles import aligned, taken
 
 #: The NaN that stands for "an earlier step dropped this row". It passes through NumPy, pandas
 #: and Dask, and between float32 and float64, so a later step can tell it from a missing value.
@@ -28,7 +30,7 @@ class Cleaned(NamedTuple):
     missing: Array | None  # (inputs + 1,) missing values by input, then rows with any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
     """The steps from encoded inputs to features, in order. A step that is None is skipped.
 
@@ -59,7 +61,7 @@ class Recipe:
         counts[list(self.one_hot)] = [len(self.levels[self.inputs[j]]) for j in self.one_hot]
         return np.repeat(np.arange(len(self.inputs)), counts)
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of features."""
         return len(self.inputs) + sum(len(self.levels[self.inputs[j]]) - 1 for j in self.one_hot)
@@ -67,6 +69,8 @@ class Recipe:
     @property
     def names(self) -> list[str]:
         """The names of the features."""
+        if not self.one_hot:
+            return list(self.inputs)
         names: list[str] = []
         for j, name in enumerate(self.inputs):
             expanded = j in self.one_hot
@@ -90,7 +94,7 @@ class Recipe:
             values, usable, missing = self._without_missing(values, usable)
         kept = None if usable is None or usable.all() else np.flatnonzero(usable)
         if kept is not None:
-            values = values.take(kept, axis=0)
+            values = taken(values, kept)
         values = self._expanded(self._tamed(values))
         return Cleaned(self._normalized(values) if self.normalize else values, kept, missing)
 
@@ -130,7 +134,7 @@ class Recipe:
             return values
         origins = self.origins
         firsts = np.searchsorted(origins, np.arange(len(self.inputs)))
-        result = np.zeros((len(values), len(origins)))
+        result = aligned((len(values), len(origins)))
         cells, starts = result.reshape(-1), np.arange(len(values)) * len(origins)
         for j, first in enumerate(firsts):
             column = values[:, j]
@@ -164,9 +168,7 @@ class Recipe:
         """(m, features) cleaned points in the columns' own units. Clipping and length stay lost."""
         points = np.array(points, float)
         if self.normalize and self.multiplier is not None:
-            points *= np.divide(
-                1, self.multiplier, out=np.zeros(self.width), where=self.multiplier > 0
-            )
+            points *= reciprocal(self.multiplier)
         if self.normalize and self.center is not None:
             points += self.center
         if self.logged:

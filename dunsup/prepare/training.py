@@ -19,7 +19,7 @@ from dunsup.engine.sampling import Draw, Sample, uniform_draw
 from dunsup.errors import DataError, DunsupWarning, listed
 from dunsup.kernels.jit import Array
 from dunsup.prepare import statistics
-from dunsup.prepare.binding import BatchReader, Binding
+from dunsup.prepare.binding import BatchReader, Binding, encoder_for
 from dunsup.prepare.features import check_kind, check_not_identifier, choose_features
 from dunsup.prepare.fetching import fetch_rows
 from dunsup.prepare.levels import MOST_LEVELS, MOST_ONE_HOT_LEVELS, LevelReader
@@ -77,6 +77,8 @@ class Training:
         self._learn(finder)
 
     def _positions(self, finder: Leaves, given: Any, where: str) -> tuple[int, ...]:
+        if given is None:
+            return ()
         chosen = {leaf.name for leaf in finder.among(self.leaves, given, where)}
         return tuple(j for j, leaf in enumerate(self.leaves) if leaf.name in chosen)
 
@@ -111,16 +113,20 @@ class Training:
         )
 
     def _open(self, width: int = 1) -> tuple[Rows, WeightedChunks]:
+        """Before the levels are known, an encoder can say what to read, but cannot encode it."""
         pairs = zip(self.leaves, self.recipe.kinds, strict=True)
         coded = {leaf.name: None for leaf, kind in pairs if kind == "category"}
-        return self._weights.open(Encoder(self.leaves, coded, self._weights.columns).request(width))
+        self._encoder = Encoder(self.leaves, coded, self._weights.columns)
+        return self._weights.open(self._encoder.request(width))
 
-    def _use(self, recipe: Recipe, cache: bool = False) -> None:
-        self.recipe = recipe
-        binding = Binding(recipe, self.leaves, self._weights.columns)
-        self.dtype = np.dtype(binding.encoder.dtype)
-        row_bytes = recipe.width * self.dtype.itemsize + 8 * self.weighted
-        self.rows.read_with(BatchReader(self._chunks, binding), row_bytes if cache else 0)
+    def _read_cleaned(self, cache: bool = False) -> None:
+        """Have the next passes read by the recipe as it now stands."""
+        if self.recipe.levels:
+            self._encoder = encoder_for(self.recipe, self.leaves, self._weights.columns)
+        self.dtype = np.dtype(self._encoder.dtype)
+        row_bytes = self.recipe.width * self.dtype.itemsize + 8 * self.weighted
+        reader = BatchReader(self._chunks, Binding(self.recipe, self._encoder))
+        self.rows.read_with(reader, row_bytes if cache else 0)
 
     def _learn(self, finder: Leaves) -> None:
         options = self._options
@@ -130,15 +136,16 @@ class Training:
             self.rows, self._chunks = self._open(self.recipe.width)
             self.rows.passes += passes
         if options.missing == "mean":
-            self._use(self.recipe)
+            self._read_cleaned()
             sums, weights, weightless = self.rows.fold(statistics.present_sums, "Finding means")
             self._require_rows(sum(self.rows.lengths) > weightless, weightless)
             self.recipe = statistics.with_fill(self.recipe, sums, weights)
-        self._use(replace(self.recipe, logged=self._positions(finder, options.log, "log")))
+        if options.log is not None:
+            self.recipe = replace(self.recipe, logged=self._positions(finder, options.log, "log"))
         if options.clip is not None:
             size = min(1_000_000, max(20_000, (1 << 23) // self.recipe.width))
             self._look("Finding quantiles", pilot=size)
-            self._use(statistics.with_bounds(self.recipe, self.sample(size), options.clip))
+            self.recipe = statistics.with_bounds(self.recipe, self.sample(size), options.clip)
         if options.column_weights:
             weights = np.ones(len(self.leaves))
             for name, weight in options.column_weights.items():
@@ -186,8 +193,11 @@ class Training:
             f"{listed(f'{name!r} ({n:,})' for name, n in counts if n) or 'in an earlier step'}."
         )
 
-    def _look(self, label: str, rider: Rider | None = None, pilot: int = 0) -> Any:
+    def _look(
+        self, label: str, rider: Rider | None = None, pilot: int = 0, cache: bool = False
+    ) -> Any:
         """One pass that finds the moments, checks the rows and, if it can, draws a sample."""
+        self._read_cleaned(cache)
         most = self.rows.most_rows
         draw = None
         if pilot and most is not None and (most <= pilot or not self.weighted):
@@ -214,8 +224,7 @@ class Training:
         if self._surveyed:  # several fits can share one training
             return None
         self._surveyed = True
-        self._use(self.recipe, cache)
-        carried = self._look("Reading", rider, pilot)
+        carried = self._look("Reading", rider, pilot, cache)
         options = self._options
         if self._scale and not options.normalize:
             self.recipe = statistics.with_scales(self.recipe, self.moments, options.scale)

@@ -98,7 +98,7 @@ def _others(chain: Chain, source: Source) -> list[str]:
         if column not in chain.columns
         or (
             kind_of(source.type_of(column)) == "struct"
-            and any(leaf.name not in chain.features for leaf in leaves_of(source, column))
+            and not chain.features >= {leaf.name for leaf in leaves_of(source, column)}
         )
     ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,14 @@ from dunsup.data.frames import TableSource
 from dunsup.data.kinds import kind_of
 from dunsup.data.source import Chunk, Request, Source, as_table
 from dunsup.kernels.jit import Array
-from dunsup.prepare.binding import Binding, find_inputs
+from dunsup.prepare.binding import Binding, bind
 from dunsup.prepare.recipe import DROPPED, Recipe
+
+
+@lru_cache(maxsize=64)
+def numbered(stem: str, count: int, first: int = 0) -> tuple[str, ...]:
+    """The names of a matrix's columns."""
+    return tuple(f"{stem}{j}" for j in range(first, first + count))
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,11 @@ class Output:
     def columns(self) -> list[str]:
         """The names, always as a list."""
         return [self.names] if isinstance(self.names, str) else list(self.names)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return 1 if isinstance(self.names, str) else len(self.names)
 
     def shape(self, rows: Any) -> tuple[Any, ...]:
         """The shape for that many rows."""
@@ -49,7 +61,7 @@ class Chain:
         self._steps = steps
         self._bindings = []
         for step in steps:
-            binding = Binding(step.recipe, find_inputs(step.recipe, source, step.owner))
+            binding = bind(step.recipe, source, step.owner)
             self._bindings.append(binding)
             self.outputs = [Output(o.names, o.dtype or binding.encoder.dtype) for o in step.outputs]
             if step is not steps[-1]:
@@ -60,11 +72,15 @@ class Chain:
             for before, binding in zip(steps, self._bindings[1:], strict=False)
         ]
         self.columns = self._bindings[0].encoder.columns
-        self.features = frozenset(self._bindings[0].names)
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The source's leaves that the first step reads."""
+        return frozenset(self._bindings[0].encoder.names)
 
     def request(self) -> Request:
         """What to read. A block must be small enough for its results too."""
-        results = (sum(len(output.columns) for output in step.outputs) for step in self._steps)
+        results = (sum(output.width for output in step.outputs) for step in self._steps)
         return self._bindings[0].encoder.request(max(self._steps[0].recipe.width, *results))
 
     def request_with(

@@ -19,7 +19,8 @@ from dunsup.engine.passes import Rows
 from dunsup.engine.resources import require_memory, serial_blas
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
-from dunsup.prepare.binding import BatchReader, Binding, find_inputs
+from dunsup.kernels.tiles import joined, pooled
+from dunsup.prepare.binding import BatchReader, bind
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.weights import Weights
 from dunsup.scoring.chain import Chain, Output, Step
@@ -45,13 +46,15 @@ def row_results(chain: Chain, source: Source) -> Any:
 def in_memory(chain: Chain, source: Source) -> list[Array]:
     """Every output for every row of an in-memory source."""
     blocks, opener = source.blocks(chain.request())
-    rows = Rows(blocks)
-    starts, n = rows.starts, sum(rows.lengths)
-    size = sum(n * len(o.columns) * np.dtype(o.dtype).itemsize for o in chain.outputs)
+    n = sum(length or 0 for length in blocks.most_rows)
+    size = sum(n * o.width * np.dtype(o.dtype).itemsize for o in chain.outputs)
     require_memory(
         size, f"The result for {n:,} rows", "Pass a Dask or Parquet input, for a lazy result."
     )
-    results = [np.empty(output.shape(n), output.dtype) for output in chain.outputs]
+    if len(blocks.parts) == 1:
+        return joined_results(chain, opener(blocks.parts[0]))
+    rows = Rows(blocks)
+    starts, results = rows.starts, [pooled(o.shape(n), o.dtype) for o in chain.outputs]
 
     def fill(part: Any, block: int) -> Iterator[Digest]:
         start = starts[block]
@@ -69,7 +72,7 @@ def joined_results(chain: Chain, chunks: Iterator[Chunk]) -> list[Array]:
     """Every output for the rows of one block."""
     with serial_blas():
         pieces = list(zip(*map(chain, chunks), strict=True))
-    return [each[0] if len(each) == 1 else np.concatenate(each) for each in pieces]
+    return list(map(joined, pieces))
 
 
 def as_pandas(output: Output, values: Array, index: Any) -> Any:
@@ -159,7 +162,7 @@ def scan(
 ) -> Any:
     """One pass over a source's rows, as a fitted recipe cleans them."""
     weights = Weights(source, sample_weight)
-    binding = Binding(recipe, find_inputs(recipe, source, owner), weights.columns)
+    binding = bind(recipe, source, owner, weights.columns)
     rows, chunks = weights.open(binding.encoder.request(recipe.width))
     rows.read_with(BatchReader(chunks, binding))
     summary, missing = rows.fold(Together([summarise, attrgetter("missing")]), label)
