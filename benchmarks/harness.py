@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 
 def timed(work):
@@ -42,6 +43,11 @@ def race(title, ours, peers, quality=None):
 
 def _note(quality, result):
     return f" ({quality(result)})" if quality else ""
+
+
+def command(*arguments, **environment):
+    """Run the installed `dunsup` command."""
+    python(Path(sys.executable).with_name("dunsup"), *arguments, **environment)
 
 
 def peak_memory(statement):

@@ -9,7 +9,7 @@ import sklearn.decomposition
 
 import dunsup as du
 from benchmarks import lakes
-from benchmarks.harness import best_time, python, race, timed
+from benchmarks.harness import best_time, command, python, race, timed
 from benchmarks.kmeans import inertia_of, with_faiss
 from dunsup.engine.resources import serial_blas
 from dunsup.kernels.nearest import nearest
@@ -68,10 +68,10 @@ def start_up(random):
         pd.DataFrame(random.normal(size=(100, 3))).add_prefix("c").to_parquet(
             path := f"{folder}/tiny.parquet"
         )
-        fit = partial(python, "-m", "dunsup", "kmeans", path, "-k", "3")
+        fit = partial(command, "kmeans", path, "-k", "3")
         seconds = {
             "import dunsup": best_time(partial(python, "-c", "import dunsup"))[0],
-            "dunsup --help": best_time(partial(python, "-m", "dunsup", "--help"))[0],
+            "dunsup --help": best_time(partial(command, "--help"))[0],
             "a warm dunsup kmeans on a tiny file": best_time(fit)[0],
             "the same, compiling": timed(partial(fit, NUMBA_CACHE_DIR=f"{folder}/cold"))[0],
         }

@@ -9,7 +9,7 @@ from sklearn import cluster, decomposition, mixture, preprocessing
 
 import dunsup as du
 from benchmarks import lakes, matrix
-from benchmarks.harness import python
+from benchmarks.harness import command, python
 from benchmarks.surface_estimators import always
 from examples.flights_lake import read_flights
 
@@ -78,15 +78,15 @@ def commands(folder):
     rows = lakes.overlapping_rows(np.random.default_rng(5), 500, 4, 6)
     pd.DataFrame(rows, columns=NUMBERS).to_parquet(f"{folder}/500.parquet")
     print("\ncommands, beside a script, from the start of Python")
-    matrix.print_heading(names := ["500", "flights"])
-    for command, (flags, script) in COMMANDS.items():
-        if not matrix.is_wanted(title := f"dunsup {command}"):
+    matrix.print_heading(files := ["500", "flights"])
+    for name, (flags, script) in COMMANDS.items():
+        if not matrix.is_wanted(title := f"dunsup {name}"):
             continue
         ours, theirs = [], []
-        for path in (f"{folder}/{name}.parquet" for name in names):
+        for path in (f"{folder}/{file}.parquet" for file in files):
             given = [path, *flags.split(), "--columns", ",".join(NUMBERS), "--missing", "drop"]
             load = f"import pandas; x = pandas.read_parquet({path!r}, columns={NUMBERS}).dropna()"
-            python("-m", "dunsup", command, *given)  # which may compile
-            ours.append(matrix.seconds_of(partial(python, "-m", "dunsup", command, *given)))
+            command(name, *given)  # which may compile
+            ours.append(matrix.seconds_of(partial(command, name, *given)))
             theirs.append(matrix.seconds_of(partial(python, "-c", f"{load}; {script}")))
         matrix.print_row(title, ours, theirs)

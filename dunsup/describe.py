@@ -1,5 +1,6 @@
 """A fitted model in words and tables, for the terminal and the report."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,11 @@ _SHARES = ("share", "variance_explained", "smallest_share")
 
 def figure(value: Any) -> str:
     """A value as a table shows it: about four significant digits, with thousands marked."""
+    if isinstance(value, float | np.floating):
+        size = abs(float(value))
+        return (
+            "" if math.isnan(size) else f"{value:,.0f}" if 1000 <= size < 1e15 else f"{value:.4g}"
+        )
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, int | np.integer):
@@ -18,11 +24,7 @@ def figure(value: Any) -> str:
         return ""
     if isinstance(value, pd.Timestamp):
         return value.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
-    if not isinstance(value, float | np.floating):
-        return str(value)
-    if np.isnan(value):
-        return ""
-    return f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+    return str(value)
 
 
 def percentage(share: float) -> str:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dunsup as du
-from dunsup.prepare.statistics import quantiles
+from dunsup.kernels.ranks import quantiles
 from tests.helpers import ABC, any_units, write_lake
 
 
@@ -89,7 +89,7 @@ def test_weights_that_sum_to_one_give_the_usual_variance(shops):
 def test_weighted_quantiles_match_repeats(pairs, level):
     values, weights = np.array(pairs, float).T
     expected = np.quantile(np.repeat(values, weights.astype(int)), level)
-    assert_allclose(quantiles(values, weights, (level,)), expected, atol=1e-9)
+    assert_allclose(quantiles(values[:, None], weights, (level,))[:, -1, 0], expected, atol=1e-9)
 
 
 def test_dropped_rows_stay_in_the_output(messy):

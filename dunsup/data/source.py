@@ -40,7 +40,7 @@ class Request:
         least, most = ((size // 8) // self.width + 1 for size in (2 << 20, 64 << 20))
         # A block's summary can cost as much as `width` rows. A power of two shares out evenly.
         least = max(least, min(8 * self.width, self.batch_rows))
-        blocks = 1 << min(4, (rows // least or 1).bit_length() - 1)
+        blocks = 1 << min(4, (rows // least + 1).bit_length() - 1)
         return min(-(-rows // blocks) or 1, max(most, self.batch_rows))
 
 

@@ -1,5 +1,6 @@
 """Where a pass runs: on our threads, on the user's Dask scheduler or on a cluster."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from contextlib import nullcontext
@@ -86,6 +87,8 @@ def runner_for(lazy: bool) -> Threads | Cluster:
     import dask.base
     import dask.threaded
 
+    if "distributed" not in sys.modules and dask.config.get("scheduler", None) is None:
+        return Threads()  # there can be no client, and Dask would import a great deal to see that
     get = dask.base.get_scheduler()
     client = getattr(get, "__self__", None)
     if hasattr(client, "scheduler_info"):

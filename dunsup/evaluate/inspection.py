@@ -17,6 +17,7 @@ from dunsup.errors import DataError
 from dunsup.evaluate.tallies import GroupMoments, LevelCounts, Strata, chosen_rows
 from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array
+from dunsup.kernels.tiles import taken
 from dunsup.prepare.features import is_identifier
 from dunsup.prepare.weights import WeightedChunks, Weights
 from dunsup.scoring.chain import Chain, Output
@@ -118,16 +119,14 @@ class _Inspector:
             min(self.size, int(expected + 6 * expected**0.5 + 10)) if self.most_rows else self.size
         )
         rows = usable[chosen_rows(keys[usable], groups[usable], size, self.least)]
-        names = np.array(
-            table[self.name].take(rows).to_pylist() if self.name else [None] * len(rows), object
-        )
+        names = np.array(table[self.name].take(rows).to_pylist(), object) if self.name else rows
         places = np.column_stack([np.full(len(rows), block), start + rows])
         payload = (
             places,
             names,
             weights[rows],
-            values.take(rows, axis=0),
-            numbers.take(rows, axis=0),
+            taken(values, rows),
+            taken(numbers, rows),
         )
         tallies = (np.bincount(groups, w, self.groups) for w in (weights > 0, weights))
         return (

@@ -11,7 +11,8 @@ from dunsup.data.select import Leaf
 from dunsup.describe import figure
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
 from dunsup.kernels.jit import Array
-from dunsup.prepare.statistics import quantiles
+from dunsup.kernels.ranks import quantiles
+from dunsup.pairwise.matrices import in_slabs
 
 #: How far from the whole, in its standard deviations, a cluster must be for that to be mentioned.
 _NOTABLE = 0.3
@@ -57,14 +58,14 @@ def distinctions(found: Inspection) -> list[list[str]]:
     """For each group, up to three phrases on what sets it apart, strongest first."""
     phrases: list[list[tuple[float, str]]] = [[] for _ in found.sizes]
     means, scores = means_and_spreads(found)[0], contrasts(found)
-    for group, own in enumerate(scores):
-        for j in np.argsort(-np.abs(own))[:3]:
+    strongest = np.argsort(-np.abs(scores), axis=1)[:, :3]
+    for group, own in enumerate(scores.tolist()):
+        for j in (j for j in strongest[group].tolist() if abs(own[j]) >= _NOTABLE):
             leaf = found.numeric[j]
             words = ("late", "early") if pa.types.is_timestamp(leaf.type) else ("high", "low")
-            ours, whole = map(figure, in_units(means[[group, -1], j], leaf))
-            phrases[group].append(
-                (abs(own[j]), f"{words[int(own[j] < 0)]} {leaf.name} ({ours} against {whole})")
-            )
+            ours, whole = map(figure, in_units(np.array([means[group, j], means[-1, j]]), leaf))
+            text = f"{words[own[j] < 0]} {leaf.name} ({ours} against {whole})"
+            phrases[group].append((abs(own[j]), text))
     for j, leaf in enumerate(found.categorical):
         shares = _shares(found, j)
         lifts = (shares[:-1] - shares[-1]) / np.sqrt(shares[-1] * (1 - shares[-1]).clip(0) + 1e-12)
@@ -79,32 +80,42 @@ def distinctions(found: Inspection) -> list[list[str]]:
     ]
 
 
+def _medians(found: Inspection) -> Array:
+    """(groups + 1, numeric columns), from the sample."""
+    (m, d), weights, count = found.numbers.shape, found.weights, len(found.sizes)
+
+    def of(columns: slice) -> Array:
+        return quantiles(found.numbers[:, columns], weights, [0.5], found.groups, count)[0]
+
+    slab = min(16, (d + 1) // 2) if m > 2000 else d
+    return np.hstack(in_slabs(of, d, 50 * m, slab)) if d else np.empty((count + 1, 0))
+
+
 def profile_of(found: Inspection) -> pd.DataFrame:
     """The table for an inspection."""
-    sizes = np.append(found.sizes, found.sizes.sum())
+    sizes, clusters = np.append(found.sizes, found.sizes.sum()), len(found.sizes) - 1
+    unassigned = [0] if found.counts[0] else []
+    shown = np.array([*range(1, clusters + 1), *unassigned, clusters + 1])
+    phrases = [*map("; ".join, distinctions(found)), ""]
     table: dict[str, Any] = {
-        "size": sizes.astype(np.int64) if (found.sizes == found.counts).all() else sizes,
-        "share": sizes / sizes[-1],
-        "distinguished_by": [*map("; ".join, distinctions(found)), ""],
+        "size": sizes[shown].astype(np.int64 if (found.sizes == found.counts).all() else float),
+        "share": sizes[shown] / sizes[-1],
+        "distinguished_by": [phrases[group] for group in shown],
     }
-    members = [*(found.groups == group for group in range(len(found.sizes))), found.groups >= 0]
-    means, spreads, weights = *means_and_spreads(found), found.weights
+    means, spreads, medians = (a[shown].T for a in (*means_and_spreads(found), _medians(found)))
     for j, leaf in enumerate(found.numeric):
-        medians = [quantiles(found.numbers[rows, j], weights[rows], (0.5,))[0] for rows in members]
-        table[f"{leaf.name}_mean"] = in_units(means[:, j], leaf)
-        table[f"{leaf.name}_median"] = in_units(np.array(medians), leaf)
-        table[f"{leaf.name}_std"] = in_units(spreads[:, j], leaf, spread=True)
+        table[f"{leaf.name}_mean"] = in_units(means[j], leaf)
+        table[f"{leaf.name}_median"] = in_units(medians[j], leaf)
+        table[f"{leaf.name}_std"] = in_units(spreads[j], leaf, spread=True)
     for j, leaf in enumerate(found.categorical):
-        shares = np.column_stack([np.zeros(len(sizes)), _shares(found, j)])
+        shares = np.column_stack([np.zeros(len(sizes)), _shares(found, j)])[shown]
         levels = [None, *found.levels[j].levels.to_pylist()]
         table[f"{leaf.name}_top"] = [levels[level] for level in shares.argmax(axis=1)]
         table[f"{leaf.name}_top_share"] = shares.max(axis=1)
-    table["medians_from_sample"] = [
-        rows.sum() < n for rows, n in zip(members, [*found.counts, found.counts.sum()], strict=True)
-    ]
-    clusters = len(found.sizes) - 1
-    frame = pd.DataFrame(table, pd.Index([-1, *range(clusters), "all"], name="cluster"))
-    return frame.iloc[[*range(1, clusters + 1), *([0] if found.counts[0] else []), -1]]
+    is_short = np.bincount(found.groups, minlength=clusters + 1) < found.counts
+    table["medians_from_sample"] = np.append(is_short, is_short.any())[shown]
+    labels = [*(shown[:-1] - 1).tolist(), "all"]
+    return pd.DataFrame(table, pd.Index(labels, object, name="cluster"))
 
 
 def profile(model: Any, data: Any, columns: Any = None, sample_weight: Any = None) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from dunsup.data.inputs import as_source
 from dunsup.errors import DataError, check_count
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
 from dunsup.kernels.jit import Array
+from dunsup.kernels.tiles import pooled
 from dunsup.pairwise.matrices import in_slabs
 from dunsup.pairwise.measure import Measure
 
@@ -57,7 +58,7 @@ def cluster_sums(
     parts = in_slabs(
         lambda s: measure.sums(rows[s], points, slots, shares, k * q), len(rows), len(rows), slab
     )
-    return np.hstack(parts).reshape(q, k, len(rows))
+    return np.concatenate(parts, 1, pooled((q * k, len(rows)))).reshape(q, k, len(rows))
 
 
 def widths_from(sums: Array, labels: Array, weights: Array, own: Array) -> Array:
@@ -65,7 +66,8 @@ def widths_from(sums: Array, labels: Array, weights: Array, own: Array) -> Array
     sizes, rows = np.bincount(labels, weights, len(sums)), np.arange(len(labels))
     others = sizes[labels] - own
     with np.errstate(divide="ignore", invalid="ignore"):
-        inside, means = sums[labels, rows] / others, sums / sizes[:, None]
+        inside, means = sums[labels, rows] / others, pooled(sums.shape)
+        np.divide(sums, sizes[:, None], out=means)
         means[labels, rows], means[sizes == 0] = np.inf, np.inf
         outside = means.min(axis=0)
         widths = (outside - inside) / np.maximum(inside, outside)

@@ -97,7 +97,10 @@ class _KMeansSweep(Sweep):
         return self._fit(rows, sizes, seed, 2)
 
     def leading(self, sizes: Sequence[int]) -> list[Labeller]:
-        return self._fit(self.pool, sizes, self.training.seed, None if self._sample.complete else 3)
+        # The table is only a guide, so it gets all the restarts of a fit only while they are cheap.
+        return self._fit(
+            self.pool, sizes, self.training.seed, None if self._sample.size <= 300 else 3
+        )
 
     def _fitted(self, estimator: Any) -> Fitted:
         return dict(estimator._fit(self.training, (self._sample, None)))

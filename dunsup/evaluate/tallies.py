@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from dunsup.data.encode import as_levels
 from dunsup.kernels.jit import Array
+from dunsup.kernels.tiles import joined, taken
 
 #: Counts are exact up to this many levels. Past it, the rarest are let go.
 MOST_LEVELS = 2000
@@ -101,7 +102,7 @@ class Strata:
     payload: tuple[Array, ...]  # each with m rows
 
     def merge(self, other: Self) -> "Strata":
-        payload = tuple(map(np.concatenate, zip(self.payload, other.payload, strict=True)))
+        payload = tuple(map(joined, zip(self.payload, other.payload, strict=True)))
         keys, groups = np.append(self.keys, other.keys), np.append(self.groups, other.groups)
         both = Strata(self.size, self.least, keys, groups, payload)
         return (
@@ -113,7 +114,7 @@ class Strata:
     def trimmed(self) -> "Strata":
         """Without the rows that can no longer be in the sample."""
         rows = chosen_rows(self.keys, self.groups, self.size, self.least)
-        payload = tuple(array.take(rows, axis=0) for array in self.payload)
+        payload = tuple(taken(array, rows) for array in self.payload)
         return Strata(self.size, self.least, self.keys[rows], self.groups[rows], payload)
 
 

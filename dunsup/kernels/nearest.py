@@ -6,7 +6,7 @@ rounding error is decided again from float64 differences, so every label is exac
 
 import numpy as np
 
-from dunsup.kernels.jit import Array, frozen, helper, kernel
+from dunsup.kernels.jit import Array, frozen, helper, kernel, routine
 from dunsup.kernels.simd import (
     WIDE32,
     Vec,
@@ -91,31 +91,35 @@ def _screen(tile: Array, d: int, slopes: Array, biases: Array, error: float) -> 
 
 
 @helper
-def _square(rows: Array, i: int, centers: Array, c: int, factor: Array) -> Vec:
-    """The parts of a squared distance."""
-    d, square = rows.shape[1], splat(0.0, 8)
-    for j in range(0, d, 8):
-        gap = load_octet(rows, i * d + j, d - j) - load(centers, c * len(factor) + j, 8)
-        gap = gap * load(factor, j, 8)
-        square = fma(gap, gap, square)
-    return square
+def _gap(rows: Array, i: int, centers: Array, c: int, j: int, factor: Array) -> Vec:
+    d = rows.shape[1]
+    gap = load_octet(rows, i * d + j, d - j) - load(centers, c * len(factor) + j, 8)
+    return gap * load(factor, j, 8)
 
 
 @helper
 def _four_squares(rows: Array, i: int, centers: Array, labels: Array, factor: Array) -> Vec:
     """From row i on, to each row's own centre. The last row repeats."""
+    last = len(rows) - 1
     s0 = s1 = s2 = s3 = splat(0.0, 8)
-    for r in range(i, i + 4):
-        s0, s1, s2 = s1, s2, s3
-        s3 = _square(rows, min(r, len(rows) - 1), centers, item(labels, r), factor)
+    for j in range(0, rows.shape[1], 8):
+        g0 = _gap(rows, i, centers, item(labels, i), j, factor)
+        g1 = _gap(rows, min(i + 1, last), centers, item(labels, i + 1), j, factor)
+        g2 = _gap(rows, min(i + 2, last), centers, item(labels, i + 2), j, factor)
+        g3 = _gap(rows, min(i + 3, last), centers, item(labels, i + 3), j, factor)
+        s0, s1, s2, s3 = fma(g0, g0, s0), fma(g1, g1, s1), fma(g2, g2, s2), fma(g3, g3, s3)
     return totals(s0, s1, s2, s3)
 
 
-@helper
+@routine
 def _exact_label(rows: Array, i: int, centers: Array, k: int, factor: Array) -> int:
     label, best = 0, np.inf
     for c in range(k):
-        square = total(_square(rows, i, centers, c, factor))
+        parts = splat(0.0, 8)
+        for j in range(0, rows.shape[1], 8):
+            gap = _gap(rows, i, centers, c, j, factor)
+            parts = fma(gap, gap, parts)
+        square = total(parts)
         if square < best:
             label, best = c, square
     return label

@@ -1,4 +1,6 @@
-"""Weighted ranks, column by column. O(n d log n)."""
+"""Weighted ranks and quantiles, column by column. O(n d log n)."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,6 +15,28 @@ def mid_ranks(rows: Array, weights: Array) -> Array:
     return row_major(columns.T)
 
 
+def quantiles(
+    rows: Array,
+    weights: Array,
+    levels: Sequence[float],
+    groups: Array | None = None,
+    count: int = 1,
+) -> Array:
+    """(levels, count + 1, d) R's default quantiles of each group, and then of all the rows.
+
+    A weight counts as repeats of its row, and NaN is skipped.
+    """
+    groups = np.zeros(len(rows), np.intp) if groups is None else groups.astype(np.intp)
+    columns, found = (
+        np.array(rows.T, float, order="C"),
+        np.empty((len(levels), count + 1, rows.shape[1])),
+    )
+    orders = columns.argsort()
+    for level, result in zip(levels, found, strict=True):
+        _quantiles(columns, orders, frozen(weights), groups, float(level), result)
+    return found
+
+
 @kernel
 def _replace(columns: Array, orders: Array, weights: Array) -> None:
     d, n = columns.shape
@@ -24,3 +48,31 @@ def _replace(columns: Array, orders: Array, weights: Array) -> None:
                 for each in range(first, i + 1):
                     columns[j, orders[j, each]] = below + tied / 2
                 first, below, tied = i + 1, below + tied, 0.0
+
+
+@kernel
+def _quantiles(
+    columns: Array, orders: Array, weights: Array, groups: Array, level: float, result: Array
+) -> None:
+    (d, n), whole = columns.shape, len(result) - 1
+    for j in range(d):
+        state = np.zeros((whole + 1, 6))
+        rows, mass, reached, rank = state[:, 0], state[:, 1], state[:, 2], state[:, 3]
+        below, above = state[:, 4], state[:, 5]
+        for i in range(n):
+            for group in (groups[i], whole):
+                if not np.isnan(columns[j, i]):
+                    rows[group], mass[group] = rows[group] + 1, mass[group] + weights[i]
+        for group in range(whole + 1):  # weights can be shares, and not repeats
+            rank[group] = (max(rows[group], mass[group]) - 1) * level
+            mass[group] = max(1.0, rows[group] / mass[group])
+        for i in orders[j, : int(rows[whole])]:
+            for group in (groups[i], whole):
+                if reached[group] <= np.floor(rank[group]) + 1:
+                    above[group] = columns[j, i]
+                    if reached[group] <= np.floor(rank[group]):
+                        below[group] = columns[j, i]
+                    reached[group] += weights[i] * mass[group]
+        for group in range(whole + 1):
+            found = below[group] + (above[group] - below[group]) * (rank[group] % 1)
+            result[group, j] = found if rows[group] else np.nan

@@ -16,8 +16,9 @@ def pooled(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
 
     NumPy's returns large blocks to the system at once, and a fresh page costs more than its rows.
     """
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, pa.allocate_buffer(size))
+    if (dtype := np.dtype(dtype)).hasobject:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, pa.allocate_buffer(math.prod(shape) * dtype.itemsize))
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
@@ -64,10 +65,17 @@ def silhouette(model: Any, data: Any = None, ax: Any = None) -> Figure:
     shares = result.weights.groupby(result.labels).sum() / result.weights.sum()
     bands = np.maximum(shares, 0.6 / count)  # a small cluster still gets room to be seen
     tops = np.cumsum(bands + 0.1 / count) - bands
-    for cluster, widths in result.widths.groupby(result.labels):
-        ordered = np.quantile(widths, np.linspace(1, 0, min(len(widths), 150)), method="nearest")
-        edges = tops[cluster] + np.linspace(0, bands[cluster], len(ordered) + 1)
-        ax.stairs(ordered, edges, orientation="horizontal", fill=True, color=style.colour(cluster))
+    order = np.lexsort((-result.widths, result.labels))
+    firsts = np.flatnonzero(np.diff(result.labels.to_numpy()[order])) + 1
+    bars = []
+    for top, band, widths in zip(
+        tops, bands, np.split(result.widths.to_numpy()[order], firsts), strict=True
+    ):
+        shown = widths[np.linspace(0, len(widths) - 1, min(len(widths), 150)).round().astype(int)]
+        edges = top + np.linspace(0, band, len(shown) + 1)
+        bars.append(np.column_stack([np.concatenate([[0], shown.repeat(2), [0]]), edges.repeat(2)]))
+    colours = list(map(style.colour, shares.index))
+    ax.add_collection(PolyCollection(bars, facecolors=colours, linewidths=0))
     step = count // 40 + 1
     ticks = [f"{cluster}: {width:.2f}" for cluster, width in result.by_cluster.items()]
     ax.set_yticks((tops + bands / 2)[::step], ticks[::step], size=9)

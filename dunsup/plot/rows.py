@@ -33,7 +33,7 @@ def clusters(model: Any, data: Any = None, labels: str | None = None, ax: Any = 
     style.scatter(ax, plane.points, groups)
     style.name_points(ax, plane.points, names)
     own = _own_centers(estimator)
-    for cluster in np.unique(groups):
+    for cluster in np.unique(groups)[: style.LOOKS]:
         spot = plane.points[groups == cluster].mean(axis=0)
         if own is not None and plane.axes is not None and not estimator._recipe.normalize:
             spot = (estimator._recipe.from_original(own[cluster]) - plane.origin) @ plane.axes
@@ -137,6 +137,7 @@ def centers(
             va="center",
             size=8,
             color=shade,
+            in_layout=False,
         )
     ax.set_xticks(
         range(0, k, k // 40 + 1), map(str, range(0, k, k // 40 + 1)), size=9 if k < 20 else 7

@@ -18,6 +18,8 @@ from dunsup.kernels.jit import Array
 #: Okabe and Ito's colours, which stay apart for colour-blind readers. Markers tell later rounds.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#C9B800", "#333333"]
 MARKERS = "os^DvP"
+#: Past this many clusters their looks repeat, and only the first get a key or a number.
+LOOKS = len(COLOURS) * len(MARKERS)
 BLUE, ORANGE, RED = COLOURS[0], COLOURS[1], COLOURS[3]
 GREY = "#777777"
 #: Rows are named only while the names can be read.
@@ -80,8 +82,8 @@ def marker(cluster: int) -> str:
 def scatter(ax: Any, points: Array, clusters: Array, scale: float = 1.0) -> None:
     """(m, 2) points by cluster, smaller and fainter as there are more."""
     size, alpha = np.clip(9000 / len(points), 5, 24) * scale, np.clip(500 / len(points), 0.45, 0.85)
-    for cluster in np.unique(clusters):
-        x, y = points[clusters == cluster].T
+    for cluster in np.unique(clusters % LOOKS):
+        x, y = points[clusters % LOOKS == cluster].T
         options = {
             "marker": marker(cluster),
             "alpha": alpha,
@@ -103,7 +105,7 @@ def cluster_legend(figure: Any, count: int) -> None:
     """A key to the clusters' colours, beside the axes."""
     keys = [
         Line2D([], [], color=colour(c), marker=marker(c), linestyle="")
-        for c in range(min(count, 48))
+        for c in range(min(count, LOOKS))
     ]
     options = {"title": "Cluster", "frameon": False, "ncols": 1 + (len(keys) - 1) // 24}
     figure.legend(keys, map(str, range(len(keys))), loc="outside right upper", **options)

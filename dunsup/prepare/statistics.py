@@ -8,6 +8,7 @@ from dunsup.engine.batch import Batch
 from dunsup.engine.sampling import Sample
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
+from dunsup.kernels.ranks import quantiles
 from dunsup.prepare.moments import Moments
 from dunsup.prepare.recipe import Recipe
 
@@ -35,31 +36,13 @@ def with_fill(recipe: Recipe, sums: Array, weights: Array) -> Recipe:
     return replace(recipe, fill=fill)
 
 
-def quantiles(values: Array, weights: Array, levels: tuple[float, ...]) -> Array:
-    """R's default quantiles, with a weight counting as repeats of its value. NaN is skipped."""
-    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    if not len(order):
-        return np.full(len(levels), np.nan)
-    ends = np.cumsum(weights[order])
-    ends *= max(1.0, len(order) / ends[-1])  # weights that are shares, not repeats
-    ranks = (ends[-1] - 1) * np.asarray(levels)
-    whole = np.floor(ranks)
-    below, above = (
-        values[order[np.minimum(np.searchsorted(ends, rank, "right"), len(order) - 1)]].astype(
-            float
-        )
-        for rank in (whole, whole + 1)
-    )
-    return np.asarray(below + (above - below) * (ranks - whole))
-
-
 def with_bounds(recipe: Recipe, sample: Sample, levels: tuple[float, float]) -> Recipe:
     """The recipe that winsorises its numeric columns at these quantiles."""
     bounds = np.repeat([[-np.inf], [np.inf]], len(recipe.inputs), axis=1)
     firsts, weights = np.searchsorted(recipe.origins, np.arange(len(recipe.inputs))), sample.weights
     for j, kind in enumerate(recipe.kinds):
         if kind in ("number", "time"):
-            found = quantiles(sample.values[:, firsts[j]], weights, tuple(levels))
+            found = quantiles(sample.values[:, firsts[j], None], weights, levels)[:, -1, 0]
             bounds[:, j] = np.where(np.isnan(found), bounds[:, j], found)
     return replace(recipe, bounds=bounds)
 

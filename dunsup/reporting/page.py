@@ -5,6 +5,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import jinja2
@@ -46,11 +47,16 @@ def _picture(caption: str, draw: Callable[..., Any], *arguments: Any) -> Picture
         "svg.hashsalt": "dunsup",
         "text.usetex": False,
         "text.parse_math": True,
+        "figure.autolayout": False,
+        "figure.constrained_layout.use": False,
     }
     with style.offscreen(), matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         content, unnamed = io.BytesIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        draw(*arguments).savefig(content, format="svg", dpi=130, metadata=unnamed)
+        drawn = draw(*arguments)
+        drawn.get_layout_engine().execute(drawn)
+        drawn.set_layout_engine(None)  # or saving would draw everything twice
+        drawn.savefig(content, format="svg", dpi=130, metadata=unnamed)
     return Picture(
         caption, "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
     )
@@ -135,6 +141,7 @@ def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
 
 def _profile_table(found: Inspection) -> pd.DataFrame:
     table = profile_of(found).drop(columns=["distinguished_by", "medians_from_sample"])
+    table = table.iloc[: _MOST_CELLS[1], : _MOST_CELLS[0]]
     cells = as_text(table)
     for name in table.columns[table.columns.str.endswith("_top_share")]:
         cells[name] = list(map(percentage, table[name]))
@@ -184,6 +191,13 @@ def report(
     )
 
 
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("dunsup.reporting", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    return environment.get_template("page.html")
+
+
 def rendered(
     model: Any, source: Source, title: str | None, columns: Any, sample_weight: Any
 ) -> bytes:
@@ -195,23 +209,16 @@ def rendered(
     found = inspect(model, source, size, columns if is_clustering else (), None, sample_weight)
     pca = next((each for each in estimators if hasattr(each, "components_")), None)
     details = {
-        f"{caption}": as_text(table.iloc[: _MOST_CELLS[0], : _MOST_CELLS[1]])
+        caption: as_text(table.iloc[: _MOST_CELLS[0], : _MOST_CELLS[1]])
         for each in estimators
         for caption, table in tables(each).items()
     }
     if is_clustering:
         note = "" if found.complete else " (medians are from a sample)"
-        details = {
-            f"Profile of each cluster{note}": _profile_table(found).iloc[
-                : _MOST_CELLS[0], : _MOST_CELLS[1]
-            ]
-        } | details
+        details = {f"Profile of each cluster{note}": _profile_table(found)} | details
     count = len(last.cluster_sizes_) if is_clustering else last.n_components_
     noun = ("cluster" if is_clustering else "principal component") + "s" * (count > 1)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("dunsup.reporting", "."), autoescape=True, trim_blocks=True
-    )
-    page = environment.get_template("page.html").render(
+    page = _template().render(
         title=title or f"{count:,} {noun} in {int(found.counts.sum()):,} rows",
         source=source.description,
         methods=[wording.method(each) for each in estimators],

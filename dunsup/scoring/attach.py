@@ -17,7 +17,7 @@ from dunsup.data.source import Chunk, Opener, Source, as_table
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
 from dunsup.scoring.chain import Chain, Step
-from dunsup.scoring.results import in_memory, joined_results, lazy_frame
+from dunsup.scoring.results import Unique, in_memory, joined_results, lazy_frame
 
 
 class Attachment:
@@ -142,7 +142,7 @@ def _beside(frame: pd.DataFrame, labels: list[Any], results: dict[str, Any]) -> 
 
 
 def _frame_partition(
-    frame: pd.DataFrame, attachment: Attachment, opener: Opener, labels: list[Any]
+    attachment: Attachment, opener: Opener, labels: list[Any], frame: pd.DataFrame
 ) -> Any:
     results = joined_results(attachment.chain, opener(frame))
     return _beside(frame, labels, attachment.result_columns(results))
@@ -162,7 +162,7 @@ def attached_frame(attachment: Attachment, source: Source) -> Any:
                 source.frame, labels, attachment.result_columns(in_memory(chain, source))
             )
         opener = source.opener(chain.request())
-        work = partial(_frame_partition, attachment=attachment, opener=opener, labels=labels)
+        work = Unique(_frame_partition, attachment, opener, labels)
         meta = _beside(source.layout, labels, attachment.empty_results())
         return source.frame.map_partitions(work, meta=meta, enforce_metadata=False)
     if not source.lazy:

@@ -1,8 +1,9 @@
 """Row results in the form that suits the input: NumPy for memory, and lazy for lazy."""
 
+import operator
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -95,40 +96,33 @@ def _pandas_result(chain: Chain, chunks: Iterator[Chunk], index: Callable[[], An
 Finish = Callable[[Iterator[Chunk], Callable[[], Any]], Any]
 
 
-@dataclass(frozen=True)
-class _Partition:
-    """Computes one partition. Results meet their rows here, by position, and never by a join."""
+class Unique:
+    """A task's function. Dask would otherwise pickle the whole model, twice, only to name it."""
 
-    finish: Finish
-    open: Callable[[Any], Iterator[Any]]
-    token: str
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call, self._token = partial(function, *arguments), uuid.uuid4().hex
+        self.__name__ = "dunsup"
 
     def __dask_tokenize__(self) -> str:
-        return self.token
+        return self._token
 
-    def __call__(self, pieces: Any) -> Any:
-        positions = []
-
-        def chunks() -> Iterator[Chunk]:
-            for table in self.open(pieces.value):
-                positions.append(table.column(-1).to_numpy())
-                yield table.remove_column(table.num_columns - 1)
-
-        return self.finish(chunks(), lambda: pd.Index(np.concatenate(positions)))
+    def __call__(self, *partition: Any) -> Any:
+        return self._call(*partition)
 
 
-@dataclass(frozen=True)
-class _Opaque:
-    """Keeps Dask from searching a block's description for tasks."""
+def _lake_partition(finish: Finish, opener: Callable[[Any], Iterator[Any]], pieces: Any) -> Any:
+    """Results meet their rows here, by position, and never by a join."""
+    positions = []
 
-    value: Any
-    number: int
+    def chunks() -> Iterator[Chunk]:
+        for table in opener(pieces):
+            positions.append(table.column(-1).to_numpy())
+            yield table.remove_column(table.num_columns - 1)
 
-    def __dask_tokenize__(self) -> int:
-        return self.number
+    return finish(chunks(), lambda: pd.Index(joined(positions), copy=False))
 
 
-def _frame_partition(frame: pd.DataFrame, finish: Finish, opener: Opener) -> Any:
+def _frame_partition(finish: Finish, opener: Opener, frame: pd.DataFrame) -> Any:
     return finish(opener(frame), lambda: frame.index)
 
 
@@ -137,15 +131,17 @@ def lazy_frame(source: Source, request: Request, finish: Finish, meta: Any) -> A
     import dask.dataframe as dd
 
     if isinstance(source, DaskFrameSource):
-        work = partial(_frame_partition, finish=finish, opener=source.opener(request))
-        meta = meta.set_axis(source.layout.index[:0])
+        work = Unique(_frame_partition, finish, source.opener(request))
+        meta.index = source.layout.index[:0]
         return source.frame.map_partitions(work, meta=meta, enforce_metadata=False)
     blocks, opener = source.blocks(request)
+    opener = replace(opener, numbered=True)  # type: ignore[type-var]
     ends = np.cumsum(blocks.most_rows).tolist()  # type: ignore[arg-type]
+    meta.index = pd.Index(np.empty(0, np.int64))
     return dd.from_map(
-        _Partition(finish, replace(opener, numbered=True), uuid.uuid4().hex),  # type: ignore[type-var]
-        [_Opaque(part, number) for number, part in enumerate(blocks.parts)],
-        meta=meta.set_axis(pd.Index([], dtype=np.int64)),
+        operator.call,
+        [Unique(_lake_partition, finish, opener, part) for part in blocks.parts],
+        meta=meta,
         divisions=(0, *ends[:-1], max(ends[-1] - 1, 0)),
         label="dunsup",
         enforce_metadata=False,
