@@ -19,6 +19,7 @@ SUITES = [
     "spark",
     "surface",
     "particular",
+    "peaks",
 ]
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Embeddings, wide PCA, start-up, and each kernel's share of the machine"""
+"""Embeddings, wide PCA and start-up"""
 
 import tempfile
 from functools import partial
@@ -8,13 +8,8 @@ import pandas as pd
 import sklearn.decomposition
 
 import dunsup as du
-from benchmarks import lakes
 from benchmarks.harness import best_time, command, python, race, timed
 from benchmarks.kmeans import inertia_of, with_faiss
-from dunsup.engine.resources import serial_blas
-from dunsup.kernels.nearest import nearest
-from dunsup.kernels.pairwise import Formula, Ruler, closest
-from dunsup.kernels.scatter import centred_products
 
 
 def embeddings(random):
@@ -81,51 +76,6 @@ def start_up(random):
         )
 
 
-def shares_of_peak(random):
-    """One thread. The peak is what BLAS reaches on large square matrices."""
-    rows, points = lakes.overlapping_rows(random, 50_000, 20, 16), random.normal(size=(256, 20))
-    ones, long = np.ones(20), random.standard_normal((8000, 384), np.float32)
-    fifty, square = random.normal(size=(20_000, 50)), random.normal(size=(1500, 1500))
-    mixture = du.GaussianMixture(8, covariance_type="full").fit(rows)._model
-    with serial_blas():
-        peak = {
-            8 * a.itemsize: 1500**3 / best_time(partial(np.dot, a, a))[0]
-            for a in (square.astype(np.float32), square)
-        }
-        kernels = {
-            "nearest centre, 20 columns, k = 16": (
-                32,
-                50_000 * 20 * 16,
-                partial(nearest, rows, points[:16], ones),
-            ),
-            "nearest centre, 384 columns, k = 256": (
-                32,
-                8000 * 384 * 256,
-                partial(nearest, long, long[:256].astype(float), np.ones(384)),
-            ),
-            "Gram matrix, 50 columns": (
-                64,
-                20_000 * 50 * 51 / 2,
-                partial(centred_products, fifty, None, np.zeros(50)),
-            ),
-            "Gaussian densities, 20 columns, k = 8": (
-                64,
-                50_000 * 8 * 230,
-                partial(mixture.labels, rows),
-            ),
-            "Euclidean pairs, 20 columns": (
-                64,
-                50_000 * 256 * 20,
-                partial(closest, Ruler(Formula.EUCLIDEAN, 0 * ones, ones), rows, points),
-            ),
-        }
-        print(
-            f"peak: {2 * peak[32] / 1e9:.0f} GFLOP/s in float32, {2 * peak[64] / 1e9:.0f} in float64"
-        )
-        for name, (bits, products, work) in kernels.items():
-            print(f"    {products / best_time(work)[0] / peak[bits]:4.0%}  {name}")
-
-
 def run():
-    for part in (embeddings, wide_pca, start_up, shares_of_peak):
+    for part in (embeddings, wide_pca, start_up):
         part(np.random.default_rng(0))

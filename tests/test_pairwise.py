@@ -1,6 +1,8 @@
+import warnings
 from itertools import combinations
 
 import dask
+import fastcluster
 import numpy as np
 import pandas as pd
 import pytest
@@ -292,3 +294,13 @@ def test_the_commands(cli, lake, shops, tmp_path, command):
     )
     assert "of 200 rows" in done.stdout and "agree to 1.00" in done.stdout, done.stderr
     assert_array_equal(pd.read_parquet(tmp_path / "out/rows")["cluster"], shops["group"])
+
+
+@given(st.integers(2, 150), st.sampled_from([1, 3, 40]), st.booleans())
+def test_single_and_ward_trees_match_fastcluster_with_ties_and_many_columns(n, d, tied):
+    rows = np.random.default_rng([n, d]).normal(size=(n, d))
+    rows = rows.round() if tied else rows
+    for method in ["single"] + ["ward"] * (not tied):
+        with warnings.catch_warnings(action="ignore", category=du.DunsupWarning):
+            ours = du.AgglomerativeClustering(1, linkage=method).fit(rows).linkage_matrix_
+        assert_allclose(ours, fastcluster.linkage(rows, method), rtol=1e-10)

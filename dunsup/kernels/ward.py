@@ -3,7 +3,29 @@
 import numpy as np
 
 from dunsup.kernels.jit import Array, helper, kernel
-from dunsup.kernels.simd import WIDE64, fma, if_less, item, load, lower, splat, store
+from dunsup.kernels.simd import WIDE64, Vec, fma, if_less, item, load, lower, splat, store
+
+
+def as_columns(points: Array, factor: Array, *others: Array) -> Array:
+    """A line for each coordinate of (m, d) points, and for each of `others`, padded with NaN."""
+    m, d = points.shape
+    columns = np.zeros((d + len(others), (m // WIDE64 + 1) * WIDE64 + 8))
+    columns[:d, :m], columns[d:, :m], columns[d:, m:] = (
+        ((points - points[0]) * factor).T,
+        others,
+        np.nan,
+    )
+    return columns
+
+
+@helper
+def squares_from(columns: Array, d: int, a: int, first: int) -> Vec:
+    """The squared distances from point `a` to the points from `first` on."""
+    width, square = columns.shape[1], splat(0.0, WIDE64)
+    for j in range(d):
+        gap = load(columns, j * width + first, WIDE64) - item(columns, j * width + a)
+        square = fma(gap, gap, square)
+    return square
 
 
 def ward_merges(points: Array, weights: Array, factor: Array) -> tuple[Array, Array]:
@@ -11,13 +33,7 @@ def ward_merges(points: Array, weights: Array, factor: Array) -> tuple[Array, Ar
 
     A cost is the rise in the sum of squares. Each second point stands for no later cluster.
     """
-    m, d = points.shape
-    columns = np.zeros((d + 1, (m // WIDE64 + 1) * WIDE64 + 8))  # and last, one over the weights
-    columns[:d, :m], columns[d, :m], columns[d, m:] = (
-        ((points - points[0]) * factor).T,
-        1 / weights,
-        np.nan,
-    )
+    m, columns = len(points), as_columns(points, factor, 1 / weights)
     pairs, costs = np.empty((m - 1, 2), np.intp), np.empty(m - 1)
     _chain(
         columns, np.arange(m), np.arange(WIDE64, dtype=float), np.empty(2 * WIDE64), pairs, costs
@@ -54,11 +70,7 @@ def _cheapest(
     own, columns[d, a] = columns[d, a], np.nan
     best, where, previous = splat(np.inf, WIDE64), splat(0.0, WIDE64), np.inf
     for first in range(0, m, WIDE64):
-        square = splat(0.0, WIDE64)
-        for j in range(d):
-            gap = load(columns, j * width + first, WIDE64) - item(columns, j * width + a)
-            square = fma(gap, gap, square)
-        cost = square / (load(columns, d * width + first, WIDE64) + own)
+        cost = squares_from(columns, d, a, first) / (load(columns, d * width + first, WIDE64) + own)
         where, best = if_less(cost, best, load(lanes, 0, WIDE64) + first, where), lower(cost, best)
         if first <= before < first + WIDE64:
             store(spare, 0, cost)

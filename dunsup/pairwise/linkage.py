@@ -5,6 +5,7 @@ import numpy as np
 
 from dunsup.kernels import trees
 from dunsup.kernels.jit import Array
+from dunsup.kernels.prim import spanning_tree
 from dunsup.kernels.ward import ward_merges
 from dunsup.pairwise.matrices import condensed_matrix, square_matrix
 from dunsup.pairwise.measure import Measure
@@ -45,6 +46,8 @@ def agglomerative(
     if by_rows and method == "ward":
         pairs, costs = ward_merges(rows.astype(float), weights, measure.factor)
         return as_linkage(pairs, np.sqrt(2 * costs))
+    if by_rows and method == "single":
+        return as_linkage(*spanning_tree(rows.astype(float), measure.factor))
     if method in _RULES and (weights != 1).any():  # fastcluster has no weights
         return _weighted(square_matrix(measure, rows, points), weights, method)
     if by_rows:
