@@ -1,5 +1,7 @@
 """Each main kernel's share of what one thread of this machine can do"""
 
+import time
+import timeit
 from functools import partial
 
 import numpy as np
@@ -69,12 +71,17 @@ def kernels(random):
     }
 
 
+def processor_time(work):
+    """PyArrow reads ahead on other threads, even when told to use none."""
+    return min(timeit.repeat(work, timer=time.process_time, number=1, repeat=5))
+
+
 def decoding():
     path = lakes.correlated(4_000_000, 50)
-    peak, _ = best_time(lambda: pq.read_table(path, use_threads=False).num_rows)
+    peak = processor_time(partial(pq.read_table, path, use_threads=False))
     with du.configure(threads=1), Training(as_source(path), du.PCA()) as training:
         training.survey(cache=False)
-        seconds, _ = best_time(lambda: training.rows.fold(lambda batch: None, ""))
+        seconds = processor_time(partial(training.rows.fold, lambda batch: None, ""))
     print(f"    {peak / seconds:4.0%} of PyArrow's decoding  Parquet into checked rows, 50 columns")
 
 

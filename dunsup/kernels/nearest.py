@@ -14,7 +14,6 @@ from dunsup.kernels.simd import (
     higher,
     if_less,
     item,
-    lane,
     load,
     load_octet,
     lower,
@@ -126,14 +125,44 @@ def _exact_label(rows: Array, i: int, centers: Array, k: int, factor: Array) -> 
 
 
 @helper
-def _add(
-    rows: Array, weights: Array, i: int, j: int, centers: Array, at: int, sums: Array, bank: int
+def _list_by_label(labels: Array, first: int, last: int, k: int, members: Array) -> Array:
+    """Sort rows `first` to `last` into `members`. Returns where each cluster ends."""
+    ways = 4 if k <= 8 else 1  # rows take turns at counters, or each would wait for the last
+    ends = np.zeros(ways * k + 1, np.int64)
+    for i in range(first, last):
+        ends[np.uint64(item(labels, i) * ways + (i & ways - 1) + 1)] += 1
+    for c in range(1, len(ends)):
+        ends[c] += ends[c - 1]
+    for i in range(first, last):
+        counter = np.uint64(item(labels, i) * ways + (i & ways - 1))
+        members[np.uint64(ends[counter])] = i
+        ends[counter] += 1
+    return ends[ways - 1 : ways * k : ways]
+
+
+@helper
+def _add_clusters(
+    rows: Array, weights: Array, members: Array, ends: Array, centers: Array, sums: Array
 ) -> None:
-    d, to = rows.shape[1], bank + 2 * at
-    gap = load_octet(rows, i * d + j, d - j) - load(centers, at, 8)
-    weighted = gap * item(weights, i)
-    store(sums, to, load(sums, to, 8) + weighted)
-    store(sums, to + 8, fma(weighted, gap, load(sums, to + 8, 8)))
+    """One cluster at a time, so that its sums stay in registers. Two rows at once hide the latency."""
+    d, width, low = rows.shape[1], len(centers) // len(ends), 0
+    for c in range(len(ends)):
+        high = ends[c]
+        for j in range(0, width if high > low else 0, 8):
+            center, at = load(centers, c * width + j, 8), 2 * (c * width + j)
+            first, second = load(sums, at, 8), load(sums, at + 8, 8)
+            other_first = other_second = splat(0.0, 8)
+            for m in range(low, high, 2):
+                i, other = item(members, m), item(members, min(m + 1, high - 1))
+                gap = load_octet(rows, i * d + j, d - j) - center
+                weighted = gap * item(weights, i)
+                first, second = first + weighted, fma(weighted, gap, second)
+                gap = load_octet(rows, other * d + j, d - j) - center
+                weighted = gap * (item(weights, other) if m + 1 < high else 0.0)
+                other_first, other_second = other_first + weighted, fma(weighted, gap, other_second)
+            store(sums, at, first + other_first)
+            store(sums, at + 8, second + other_second)
+        low = high
 
 
 @kernel
@@ -148,9 +177,7 @@ def _nearest(
 ) -> None:
     n, d = rows.shape
     k, width = len(given_centers), (d + 8) // 8 * 8  # with a spare lane, for the weights
-    # With few clusters each addition would wait for the last, so rows take turns at four banks.
-    bank = 2 * k * width if k <= 8 and width <= 32 else 0
-    centers, sums = lined(k * width, np.float64), lined(2 * k * width + 3 * bank, np.float64)
+    centers, sums = lined(k * width, np.float64), lined(2 * k * width, np.float64)
     factor, origin, shrunk = np.zeros(width), np.zeros(width), np.zeros(width)
     for c in range(k):
         for j in range(d):
@@ -179,6 +206,8 @@ def _nearest(
 
     tile = lined(width * WIDE32, np.float32).reshape(width, WIDE32)
     found = np.zeros(WIDE32, np.float32)
+    span, summed = min(2048, 32768 // width), 0  # rows that are still in the cache when summed
+    members = np.zeros(span + WIDE32, np.int64)
     for first in range(0, n, WIDE32):
         last = min(first + WIDE32, n)
         fill_tile(rows, first, origin, shrunk, tile)
@@ -192,17 +221,10 @@ def _nearest(
         store(labels, first, screened)
         for i in range(first, last if len(squares) else 0, 4):
             store(squares, i, _four_squares(rows, i, centers, labels, factor))
-        for j in range(0, width if len(result) else 0, 8):
-            # A load can wait for the address of each store before it, so fetch labels ahead.
-            for i in range(first, last - 7, 8):
-                places = load(labels, i, 8)
-                for r in range(8):
-                    at = lane(places, r) * width + j
-                    _add(rows, weights, i + r, j, centers, at, sums, r % 4 * bank)
-            for i in range(last // 8 * 8, last):
-                _add(rows, weights, i, j, centers, item(labels, i) * width + j, sums, 0)
-    for at in range(bank):
-        sums[at] += sums[at + bank] + sums[at + 2 * bank] + sums[at + 3 * bank]
+        if len(result) and (last == n or last - summed >= span):
+            ends = _list_by_label(labels, summed, last, k, members)
+            _add_clusters(rows, weights, members, ends, centers, sums)
+            summed = last
     for c in range(k if len(result) else 0):
         for j in range(d + 1):
             at = 2 * (c * width + j // 8 * 8) + j % 8

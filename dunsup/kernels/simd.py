@@ -78,16 +78,6 @@ def item(typing: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
-def lane(typing: Any, vector: Any, number: Any) -> Any:
-    """One lane of a vector."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.extract_element(*args)
-
-    return vector.dtype(vector, types.intp), build
-
-
-@intrinsic
 def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector from position `at`, in the array's type."""
 

@@ -15,8 +15,6 @@ from dunsup.kmeans.seeding import SEEDINGS, another_round
 _GROWTH = 4
 #: With up to this many rows a cluster, one row moves a centre enough for Hartigan's rule to matter.
 _FEW_ROWS = 60
-#: Above this many rows, the search ends once this many restarts all agree.
-_SMALL_ROWS, _AGREEING = 2000, 4
 _inertia = attrgetter("inertia")
 
 
@@ -65,8 +63,9 @@ class Search:
 
     def _settle(self, points: Points, centers: Array) -> Solution:
         # Going far below the sample's own noise, which is about k / m, only fits that noise.
-        tol = min(1e-3, 0.03 * self.haste * self.k / len(points))
-        rule = Rule(min(self.steps, 60), tol, hasten=True)
+        rule = Rule(
+            min(self.steps, 60), min(1e-3, 0.03 * self.haste * self.k / len(points)), hasten=True
+        )
         if len(points) <= _FEW_ROWS * self.k and self.k <= 30 and self.init == "k-means||":
             centers = transfer_rows(points.values, points.weights, centers, self.factor)
         return descend(points.fold, [centers], self.factor, rule)[0]
@@ -93,15 +92,7 @@ class Search:
                 return self._settle(points, self._seed(points, number))
             return self._round(points, reference.centers, self.k // 2 + 1, 0)
 
-        tries = self.restarts or self._effort(points)
-        first = _AGREEING if self.restarts is None and len(points) > _SMALL_ROWS else tries
-        found = points.each(self.cost, run, range(min(first, tries)))
-        found.sort(key=_inertia)
-        # Where restarts are dear and the first few reach one optimum, others would hardly differ.
-        noise = min(1e-3, 0.3 * self.k / len(points))
-        if tries > first and found[-1].inertia <= found[0].inertia * (1 + noise):
-            return [found[0].centers]
-        found += points.each(self.cost, run, range(first, tries))
+        found = points.each(self.cost, run, range(self.restarts or self._effort(points)))
         found.sort(key=_inertia)
         if self.init == "k-means||" and self.k > 1:
             found[0] = self._improved(points, found[0], len(found))

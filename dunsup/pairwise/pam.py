@@ -10,7 +10,7 @@ from dunsup.pairwise.matrices import in_slabs, square_matrix
 from dunsup.pairwise.measure import Measure
 
 #: Above this many rows, the search ends once this many starts all agree.
-_SMALL_ROWS, _AGREEING = 300, 4
+_SMALL_ROWS, _AGREEING = 300, 6
 
 
 def _seeds(matrix: Array, weights: Array, k: int, random: np.random.Generator) -> Array:
