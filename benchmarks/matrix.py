@@ -37,10 +37,10 @@ def computed(result):
     return result.compute() if hasattr(result, "compute") else result
 
 
-def seconds_of(work):
+def seconds_of(work, may_compile=False):
     """The best of as many runs as fit in a fifth of a second, after one to warm up."""
     first = timeit.timeit(work, number=1)
-    if first > 2:
+    if first > 2 and not may_compile:
         return first
     return min(timeit.repeat(work, number=1, repeat=int(np.clip(0.2 / first, 2, 100))))
 
@@ -77,5 +77,5 @@ def time_row(title, inputs, ours, peers, note=None):
     theirs = [min(of_peer(peer, *given) for peer in peers) for given in inputs.values()]
     rest()
     works = ((ours(data), data) for data, _ in inputs.values())
-    times = [seconds_of(lambda w=work, d=data: computed(w(d))) for work, data in works]
+    times = [seconds_of(lambda w=work, d=data: computed(w(d)), True) for work, data in works]
     print_row(title, times, theirs, note(inputs["C"][0]) if note else "")

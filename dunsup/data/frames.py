@@ -174,7 +174,9 @@ class DaskFrameSource(FrameSource):
 
     def blocks(self, request: Request) -> tuple[Blocks, Opener]:
         # The projection can merge partitions, so they are counted only after it.
-        graph, parts = graph_of(self.frame[self.labels(request.columns)])
+        labels = self.labels(request.columns)
+        is_all = labels == self.layout.columns.tolist()
+        graph, parts = graph_of(self.frame if is_all else self.frame[labels])
         return Blocks(parts, [None] * len(parts), False, True, graph), self.opener(request)
 
     def locations(self) -> Sequence[str]:

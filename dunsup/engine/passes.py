@@ -50,8 +50,10 @@ class Rows:
 
     def read_with(self, read: Reader, cached_row_bytes: int = 0) -> None:
         """Decode blocks another way from now on, and cache them if given the size of a row."""
-        self._runner.release(self._cache.held.values())
-        self._read, self._cache = read, self._new_cache(cached_row_bytes)
+        self._read = read
+        if cached_row_bytes or self._cache.budget:
+            self._runner.release(self._cache.held.values())
+            self._cache = self._new_cache(cached_row_bytes)
 
     def _new_cache(self, row_bytes: int = 0) -> BlockCache:
         blocks, budget = self.blocks, 0

@@ -50,14 +50,18 @@ class Threads:
         import dask.callbacks
 
         graph = graph_for(jobs, summarise, inputs, most_roots=1)
-        leaves = set(graph.leaves)
+        leaves, get = set(graph.leaves), self._get or _get_on_pool
+        if (
+            self._get is None and len(jobs) == 1 and len(inputs) <= 2
+        ):  # nothing can run side by side
+            get = dask.get
 
         def finished(key: Key, *_: Any) -> None:
             if tick and key in leaves:
                 tick()
 
         with dask.callbacks.Callback(posttask=finished) if tick else nullcontext():
-            nodes, *kept = (self._get or _get_on_pool)(graph.tasks, graph.roots + graph.visits)
+            nodes, *kept = get(graph.tasks, graph.roots + graph.visits)
         return MergeTree(nodes), kept
 
     def release(self, kept: Iterable[Any]) -> None:

@@ -24,6 +24,8 @@ if hasattr(os, "register_at_fork"):
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Map over `items`. The caller works too, and waits for no idle helper, so calls can nest."""
+    if len(items) == 1:
+        return [function(items[0])]
     results: list[Any] = [None] * len(items)
     waiting = list(reversed(range(len(items))))
 
@@ -35,7 +37,7 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
             waiting.clear()
 
     with serial_blas():
-        threads = thread_count() if len(items) > 1 else 1
+        threads = thread_count()
         helpers = [pool(threads).submit(work) for _ in range(min(threads, len(items)) - 1)]
         try:
             work()

@@ -32,7 +32,7 @@ def in_units(seconds: Array, leaf: Leaf, spread: bool = False) -> Any:
 
 def means_and_spreads(found: Inspection) -> tuple[Array, Array]:
     """Each (groups + 1, numeric columns), where the last row is the whole."""
-    moments = found.moments.with_whole()
+    moments = found.moments.with_whole
     with np.errstate(divide="ignore", invalid="ignore"):
         variances = np.where(moments.weight > 1, moments.squares / (moments.weight - 1), np.nan)
     return np.where(moments.weight > 0, moments.mean, np.nan), np.sqrt(variances)

@@ -1,6 +1,7 @@
 """What one pass keeps about each group of rows. Group 0 is the unassigned; c + 1 is cluster c."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -31,6 +32,7 @@ class GroupMoments:
             weight, np.where(share < 1, self.mean + gap * share, other.mean), squares
         )
 
+    @cached_property
     def with_whole(self) -> "GroupMoments":
         """The same, with a last row for all the groups together."""
         weight = self.weight.sum(axis=0)

@@ -15,7 +15,12 @@ _NOTHING = np.empty(0)
 
 def centred_products(rows: Array, weights: Array | None, mean: Array) -> Array:
     """(d, d) the weighted sum of the outer products of `row - mean`, in float64."""
-    d = rows.shape[1]
+    n, d = rows.shape
+    if d <= 4 and n > 10_000 and weights is None:  # a tile takes eight columns, so rows go abreast
+        abreast, whole = 8 // d, n - n % (8 // d)
+        wide = centred_products(rows[:whole].reshape(-1, abreast * d), None, np.tile(mean, abreast))
+        rest = centred_products(rows[whole:], None, mean)
+        return np.asarray(wide.reshape(abreast, d, abreast, d).trace(axis1=0, axis2=2) + rest)
     if d > _MOST_COLUMNS:
         centred = centred_rows(rows, weights, mean)
         return np.asarray(centred.T @ centred)

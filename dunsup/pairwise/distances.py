@@ -12,6 +12,7 @@ from dunsup.engine.batch import Batch
 from dunsup.engine.resources import require_memory, serial_blas
 from dunsup.errors import check_choice, warn
 from dunsup.kernels.jit import Array
+from dunsup.kernels.tiles import joined, pooled
 from dunsup.pairwise.columns import between_columns
 from dunsup.pairwise.matrices import check_fits, full_matrix
 from dunsup.pairwise.measure import Measure
@@ -91,12 +92,15 @@ def _between_rows(training: Training, metric: Any, source: Source, other: Source
     points, usable = _collected(training, other or source)
     measure = measure_for(metric, training, None if other is None else points)
     if other is None and source.lazy:
+        import dask
         import dask.array as da
 
-        rows, mask = (
-            da.from_array(a, (_CHUNK, *a.shape[1:]), name=False) for a in (points, usable)
-        )
-        sides = rows, "ik", mask, "i", rows, "jk", mask, "j"
+        if n <= _CHUNK:  # as the only task, it can have all the threads
+            whole = dask.delayed(partial(_whole, measure, points, usable, points, usable))()
+            return da.from_delayed(whole, (n, n), np.float64)
+        given = points, np.where(usable, np.arange(n), -1)
+        rows, ids = (da.from_array(a, (_CHUNK, *a.shape[1:]), name=False) for a in given)
+        sides = rows, "ik", ids, "i", rows, "jk", ids, "j"
         return da.blockwise(
             partial(_block, measure),
             "ij",
@@ -112,16 +116,20 @@ def _between_rows(training: Training, metric: Any, source: Source, other: Source
         return result if hasattr(result, "chunks") else result.to_dask_array()
     check_fits(n, len(points), 8, _LAZY)
     rows, mask = (points, usable) if other is None else _collected(training, source)
+    return _whole(measure, rows, mask, points, usable)
+
+
+def _whole(measure: Measure, rows: Array, mask: Array, points: Array, usable: Array) -> Array:
     matrix = full_matrix(measure, rows, points)
     matrix[~mask], matrix[:, ~usable] = np.nan, np.nan
-    if other is None:  # as in R, even for a row that has nothing to compare
+    if rows is points:  # as in R, even for a row that has nothing to compare
         matrix[mask, mask] = 0.0
     return matrix
 
 
 def _in_place(batch: Batch) -> tuple[list[Array], list[Array]]:
     kept = slice(None) if batch.kept is None else batch.kept
-    values, usable = np.zeros((batch.length, batch.values.shape[1])), np.zeros(batch.length, bool)
+    values, usable = pooled((batch.length, batch.values.shape[1])), np.zeros(batch.length, bool)
     values[kept], usable[kept] = batch.values, True
     values[~usable] = np.nan
     return [values], [usable]
@@ -130,7 +138,7 @@ def _in_place(batch: Batch) -> tuple[list[Array], list[Array]]:
 def _collected(training: Training, source: Source) -> tuple[Array, Array]:
     """(n, d) cleaned rows with NaN for the dropped ones, and (n,) which are usable."""
     values, usable = scan(training.recipe, "distances", source, _in_place, "Reading")
-    return np.concatenate(values), np.concatenate(usable)
+    return joined(values), joined(usable)
 
 
 def _to_others(measure: Measure, points: Array, usable: Array, rows: Array) -> Array:
@@ -139,7 +147,10 @@ def _to_others(measure: Measure, points: Array, usable: Array, rows: Array) -> A
     return matrix
 
 
-def _block(measure: Measure, rows: Array, mask: Array, points: Array, usable: Array) -> Array:
-    matrix = _to_others(measure, points, usable, rows)
-    matrix[~mask] = np.nan
+def _block(measure: Measure, rows: Array, ids: Array, points: Array, other_ids: Array) -> Array:
+    """An id is a row's position, or -1 if it was dropped."""
+    matrix = _to_others(measure, points, other_ids >= 0, rows)
+    matrix[ids < 0] = np.nan
+    if np.array_equal(ids, other_ids):
+        matrix[ids >= 0, ids >= 0] = 0.0
     return matrix

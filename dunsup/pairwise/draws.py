@@ -29,7 +29,9 @@ class Draw(NamedTuple):
 
     def take(self, rows: Array) -> "Draw":
         """Some of the rows."""
-        return Draw(*(array.take(rows, axis=0) for array in self))
+        values = self.values.take(rows, axis=0)
+        points = values if self.points is self.values else self.points[rows]
+        return Draw(values, points, self.weights[rows], self.places[rows])
 
     def distinct(self, measure: Measure) -> "Draw":
         """Each row once, with its copies' weight, in an order that depends on the values alone."""

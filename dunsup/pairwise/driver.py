@@ -10,6 +10,7 @@ from dunsup.base import Clusterer, Fitted, check_enough_rows
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.errors import DataError, check_count
+from dunsup.kernels.tiles import joined
 from dunsup.pairwise.draws import Draw, agreements, draws_from
 from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, incomparable_pairs
 from dunsup.pairwise.measure import Measure
@@ -75,7 +76,10 @@ class SampledClusterer(Clusterer):
     def _assign(
         self, training: Training, drawn: Drawn, models: list[Any], best: int
     ) -> tuple[Fitted, int]:
-        """The results for all rows, and the draw that they come from. `best` agrees most with the rest."""
+        """The results for all rows, and the draw that they come from. `best` agrees most with the rest.
+
+        Any `medoids_` are a `Draw`, which becomes a frame along with the sample.
+        """
         raise NotImplementedError
 
     def _check(self) -> None:
@@ -165,18 +169,25 @@ class SampledClusterer(Clusterer):
     def _conclude(self, training: Training, drawn: Drawn, models: list[Any]) -> Fitted:
         scores = agreements(models, drawn.pool.values)
         fitted, best = self._assign(training, drawn, models, int(scores.argmax()))
-        places = drawn.draws[best].places
-        extra = fitted.pop("places", places[:0])
-        both = np.vstack([places, extra])
-        positions = training.rows.starts[both[:, 0]] + both[:, 1]
+        sample = drawn.draws[best]
+        medoids, m = fitted.pop("medoids_", None), len(sample.places)
+        both = [sample] if medoids is None else [sample, medoids]
+        width = (
+            0 if drawn.measure.name == "precomputed" else None
+        )  # those rows are the whole matrix
+        places, values = (
+            joined([d.places for d in both]),
+            joined([d.values[:, :width] for d in both]),
+        )
+        positions = training.rows.starts[places[:, 0]] + places[:, 1]
         _, firsts, at = np.unique(positions, return_index=True, return_inverse=True)
-        frame = training.original_rows(both[firsts], values=drawn.measure.name != "precomputed")
-        if len(extra):
-            fitted["medoids_"] = frame.take(at[len(places) :])
+        frame = training.original_rows(places[firsts], values[firsts])
+        if medoids is not None:
+            fitted["medoids_"] = frame.take(at[m:])
         return fitted | {
             "exact_": drawn.exact,
-            "sample_": frame if len(frame) == len(places) else frame.take(at[: len(places)]),
-            "sample_indices_": positions[: len(places)],
+            "sample_": frame if len(frame) == m else frame.take(at[:m]),
+            "sample_indices_": positions[:m],
             "n_draws_": len(models),
             "agreement_": 1.0 if drawn.exact else float(scores.mean()),
         }

@@ -38,12 +38,16 @@ def full_matrix(
     n, m = len(rows), len(points)
     if measure.name == "precomputed":
         return measure.between(rows, points).astype(dtype, copy=False)
+    mirrored = rows is points and rows.shape[1] >= 64  # narrower rows are quicker to measure twice
     ruler, (rows, points) = measure.for_kernels(rows, points, empty=empty)
     matrix = pooled((n, m), dtype)
 
     def fill(slab: slice) -> None:
         starts = np.arange(slab.start, slab.stop) * m
-        pairwise.fill(ruler, rows[slab], points, matrix.reshape(-1), starts, np.zeros_like(starts))
+        firsts = np.full(len(starts), slab.start if mirrored else 0)
+        pairwise.fill(ruler, rows[slab], points, matrix.reshape(-1), starts, firsts)
+        for first in range(slab.stop, n if mirrored else 0, _SLAB):
+            matrix[first : first + _SLAB, slab] = matrix[slab, first : first + _SLAB].T
 
     in_slabs(fill, n if m else 0, m * rows.shape[1])
     return matrix

@@ -24,9 +24,9 @@ from dunsup.prepare.training import Training
 
 @dataclass(frozen=True)
 class _Medoids(Anchors):
-    """The medoids of one draw, with their places in the input."""
+    """The medoids of one draw, with the rows that they are."""
 
-    places: Any = None
+    rows: Any = None
 
 
 @dataclass(repr=False, eq=False)
@@ -89,7 +89,10 @@ class KMedoids(SampledClusterer, CenterClusterer):
             )
             best = int(np.argmin([_cost(each) for each in tallies]))
             chosen, tally = models[best], tallies[best]
-            was = [np.flatnonzero((pool.places == place).all(axis=1))[0] for place in chosen.places]
+            was = [
+                np.flatnonzero((pool.places == place).all(axis=1))[0]
+                for place in chosen.rows.places
+            ]
             rows = pam.recentred(measure, pool.values, pool.points, pool.weights, np.array(was))
             models = [_medoids(measure, pool.take(rows))]
         last = training.rows.fold(Tally(measure, models[0].points, nearest), "Assigning")
@@ -103,11 +106,11 @@ class KMedoids(SampledClusterer, CenterClusterer):
                 NotConvergedWarning,
             )
         order = order_by_size(sizes)
-        numbers, places = np.argsort(order).astype(np.int32), chosen.places[order]
+        numbers, medoids = np.argsort(order).astype(np.int32), chosen.rows.take(order)
         fitted = {
             "_model": Anchors(measure, chosen.points, numbers),
-            "places": places,
-            "medoid_indices_": training.rows.starts[places[:, 0]] + places[:, 1],
+            "medoids_": medoids,
+            "medoid_indices_": training.rows.starts[medoids.places[:, 0]] + medoids.places[:, 1],
             "cluster_sizes_": sizes[order],
             "mean_distances_": (costs / np.maximum(sizes, 1e-300))[order],
             "inertia_": float(costs.sum()),
@@ -127,7 +130,7 @@ class KMedoids(SampledClusterer, CenterClusterer):
 
 
 def _medoids(measure: Measure, rows: Draw) -> _Medoids:
-    return _Medoids(measure, rows.points, np.arange(len(rows.points)), None, rows.places)
+    return _Medoids(measure, rows.points, np.arange(len(rows.points)), None, rows)
 
 
 def _cost(tally: Any) -> float:

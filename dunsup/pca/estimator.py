@@ -14,6 +14,7 @@ from dunsup.data.inputs import as_source
 from dunsup.engine.merging import merge_all
 from dunsup.engine.resources import require_memory
 from dunsup.errors import DataError, check_choice, check_count
+from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.pca import randomized, tsqr, validation
 from dunsup.pca.projection import Projection
@@ -81,7 +82,7 @@ class PCA(Transformer):
         wanted = self.n_components
         if isinstance(wanted, str) and wanted == "cv":
             check_choice('With n_components="cv", solver', self.solver, ["auto", "tsqr"])
-        elif isinstance(wanted, numbers.Integral):
+        elif isinstance(wanted, int | np.integer):
             check_count("n_components", wanted)
         elif wanted is not None and not (
             isinstance(wanted, numbers.Real) and 0 < float(wanted) <= 1
@@ -121,16 +122,21 @@ class PCA(Transformer):
     @property
     def _count(self) -> int | None:
         wanted = self.n_components
-        return int(wanted) if isinstance(wanted, numbers.Integral) else None
+        return int(wanted) if isinstance(wanted, int | np.integer) else None
 
-    def _enough(self, training: Training, squares: Array) -> int:
-        """How many components to keep, given the leading squared singular values."""
+    def _most(self, training: Training) -> int:
+        """How many components the rows allow. It refuses to be asked for more."""
         seen = training.moments
         most = min(training.recipe.width, max(seen.rows, round(seen.weight)))
         if seen.rows < 2:
             raise DataError("PCA needs at least 2 usable rows, and the data has 1 (n_samples=1).")
         if (self._count or 0) > most:
             raise DataError(f"Cannot find {self._count} components in {seen.rows} usable rows.")
+        return int(most)
+
+    def _enough(self, training: Training, squares: Array) -> int:
+        """How many components to keep, given the leading squared singular values."""
+        most = self._most(training)
         if self._count is not None or isinstance(self.n_components, str | None):
             return self._count or most
         reached = np.cumsum(squares) >= float(self.n_components) * training.total_squares * (
@@ -150,12 +156,10 @@ class PCA(Transformer):
 
     def _exact(self, training: Training, surveyed: bool) -> tuple[Array, Array]:
         self._check_width(training, 1)
-        d = training.recipe.width
         again = partial(training.rows.fold, tsqr.scatter_alone, "Factorising")
         merged = again() if surveyed else training.survey(tsqr.scatter, cache=False)
-        self._enough(training, np.empty(0))
-        seen = training.moments
-        count = self._count or min(d, max(seen.rows, round(seen.weight)))
+        seen, most = training.moments, self._most(training)
+        count = self._count or most
         varying = seen.low < seen.high
         values, vectors = tsqr.decompose(merged.root() * (training.recipe.factor * varying), count)
         count = self._enough(training, values**2)
@@ -164,7 +168,7 @@ class PCA(Transformer):
     def _cross_validated(self, training: Training) -> Fitted:
         self._check_width(training, 3)
         folds = training.survey(partial(validation.scatter_by_fold, training.seed), cache=False)
-        most, seen = self._enough(training, np.empty(0)), training.moments
+        most, seen = self._most(training), training.moments
         if seen.rows < 2 * validation.FOLDS:
             raise DataError(
                 f"Cross-validation needs {2 * validation.FOLDS} rows, and there are {seen.rows}."
@@ -201,7 +205,7 @@ class PCA(Transformer):
 
     def _attributes(self, training: Training, values: Array, vectors: Array) -> Fitted:
         recipe, seen = training.recipe, training.moments
-        if not training.total_squares:
+        if not (total := training.total_squares):
             training.warn("Every feature is constant, so the components are arbitrary.")
         # Equal loadings, as two scaled columns have, must not leave the sign to rounding.
         sizes = np.abs(vectors)
@@ -218,13 +222,14 @@ class PCA(Transformer):
                 @ np.hypot(seen.mean, seen.variance**0.5)
             )
             spread = np.where(np.sqrt(variance) > floor, np.sqrt(variance), 0.0)
-        with np.errstate(divide="ignore"):
-            scale = np.ones(recipe.width) if recipe.multiplier is None else 1 / recipe.multiplier
+        scale = np.ones(recipe.width)
+        if recipe.multiplier is not None:
+            scale = np.where(recipe.multiplier > 0, reciprocal(recipe.multiplier), np.inf)
         return {
             "_model": Projection(seen.mean, recipe.factor, vectors, spread),
             "components_": vectors,
             "explained_variance_": variance,
-            "explained_variance_ratio_": values**2 / (training.total_squares or 1.0),
+            "explained_variance_ratio_": values**2 / (total or 1.0),
             "singular_values_": values,
             "mean_": recipe.to_original(seen.mean),
             "scale_": scale,

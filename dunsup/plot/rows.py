@@ -126,7 +126,9 @@ def centers(
         raise ValueError("This plot needs numeric columns. For categories, see `profile`.")
     shown, k = np.sort(np.argsort(-strength, kind="stable")[:top]), len(sizes)
     figure, ax = panel(ax, min(3.6 + 0.75 * k, 11), 1.5 + 0.32 * len(shown))
-    image = ax.imshow(scores[:, shown].T, cmap="RdBu_r", vmin=-2.5, vmax=2.5, aspect="auto")
+    image = ax.imshow(
+        scores[:, shown].T, cmap="RdBu_r", vmin=-2.5, vmax=2.5, aspect="auto", interpolation="none"
+    )
     for (row, cluster), score in np.ndenumerate(scores[:, shown].T) if k <= 12 else ():
         shade = "white" if abs(score) > 1.5 else "black"
         ax.text(

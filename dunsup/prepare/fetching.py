@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dunsup.data.arrays import ArraySource
 from dunsup.data.frames import FrameSource
-from dunsup.data.source import Request, Source, as_table, columns_of
+from dunsup.data.source import Request, Source, as_table
 from dunsup.engine.batch import Digest
 from dunsup.engine.passes import Rows
 from dunsup.errors import DataError
@@ -40,17 +39,22 @@ class _Fetcher:
 
 
 def fetch_rows(
-    source: Source, rows: Rows, chunks: WeightedChunks, places: Array, columns: list[str]
+    source: Source,
+    rows: Rows,
+    chunks: WeightedChunks,
+    places: Array,
+    columns: list[str],
+    values: Array | None = None,
 ) -> pd.DataFrame:
-    """The rows under a pandas frame's own index, or else under their positions. It can take a pass."""
+    """The rows under a pandas frame's own index, or else under their positions.
+
+    It takes a pass, unless their `values` are at hand.
+    """
     positions = rows.starts[places[:, 0]] + places[:, 1]
     if isinstance(source, FrameSource) and not source.lazy:
         return source.frame[source.labels(columns)].iloc[positions]
-    if isinstance(source, ArraySource) and not source.lazy and columns:
-        picked = columns_of(source.array[positions], list(source.roles), columns)
-        return pd.DataFrame(picked, positions, columns, copy=False)
-    if not columns:
-        return pd.DataFrame(index=positions)
+    if values is not None or not columns:
+        return pd.DataFrame(values, positions, columns, copy=False)
     pieces = rows.digest(_Fetcher(chunks, places, columns), "Fetching rows")
     return pa.concat_tables(pieces, promote_options="permissive").to_pandas().set_axis(positions)
 

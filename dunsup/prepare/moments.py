@@ -1,6 +1,7 @@
 """Column means, spreads and ranges that merge (Chan, Golub and LeVeque 1979)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -38,7 +39,7 @@ class Moments:
             return self.weight - 1
         return self.weight * max(self.rows - 1, 1) / self.rows
 
-    @property
+    @cached_property
     def variance(self) -> Array:
         """Exactly zero for a constant column."""
         return np.where(self.low < self.high, self.squares / self.divisor, 0.0)

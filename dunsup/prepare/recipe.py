@@ -82,10 +82,22 @@ class Recipe:
         """(features,) what is still to be subtracted from cleaned rows."""
         return np.zeros(self.width) if self.normalize or self.center is None else self.center
 
-    @property
+    @cached_property
     def factor(self) -> Array:
         """(features,) what they are then to be multiplied by."""
         return np.ones(self.width) if self.normalize or self.multiplier is None else self.multiplier
+
+    @property
+    def keeps_values(self) -> bool:
+        """Whether `clean` only ever leaves rows out."""
+        steps = (
+            self.levels,
+            self.logged,
+            self.normalize,
+            self.fill is not None,
+            self.bounds is not None,
+        )
+        return not any(steps)
 
     def clean(self, values: Array, usable: Array | None = None) -> Cleaned:
         """Prepare an encoded (n, inputs) matrix, which is not changed, less any unusable rows."""

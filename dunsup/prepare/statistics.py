@@ -49,6 +49,8 @@ def with_bounds(recipe: Recipe, sample: Sample, levels: tuple[float, float]) -> 
 
 def check_magnitudes(recipe: Recipe, seen: Moments) -> None:
     """Refuse columns whose squares do not fit in a float64."""
+    if 1e-200 < seen.squares.min() <= seen.squares.max() < 1e200:
+        return
     reach = np.maximum(np.abs(seen.low), np.abs(seen.high))
     with np.errstate(over="ignore"):
         spread = seen.high - seen.low

@@ -235,7 +235,7 @@ class Training:
             )
         if compare and not options.scale:
             variance = self.moments.variance * self.recipe.factor**2
-            if np.count_nonzero(variance) > 1 and variance.max() > 0.95 * variance.sum():
+            if variance.max() > 0.95 * variance.sum() and np.count_nonzero(variance) > 1:
                 self.warn(
                     f"Column {self.recipe.names[variance.argmax()]!r} holds "
                     f"{variance.max() / variance.sum():.1%} of the variance, so the others hardly "
@@ -261,10 +261,21 @@ class Training:
             pilot = self._pilot = self.rows.fold(draw, "Sampling").sample()
         return pilot.head(size)
 
-    def original_rows(self, places: Array, values: bool = True) -> pd.DataFrame:
-        """The feature columns of the rows at (m, 2) sorted places, as the input has them."""
-        columns = list(dict.fromkeys(leaf.column for leaf in self.leaves)) if values else []
-        return fetch_rows(self.source, self.rows, self._chunks, places, columns)
+    def original_rows(self, places: Array, cleaned: Array) -> pd.DataFrame:
+        """The feature columns, as the input has them, of the `cleaned` rows at (m, 2) sorted places.
+
+        If `cleaned` has no columns, neither has the result.
+        """
+        columns = list(dict.fromkeys(leaf.column for leaf in self.leaves))
+        if not cleaned.size:
+            return fetch_rows(self.source, self.rows, self._chunks, places, [])
+        stored = {(leaf.name == leaf.column, leaf.type.id) for leaf in self.leaves}
+        is_same = (
+            stored == {(True, pa.from_numpy_dtype(cleaned.dtype).id)} and self.recipe.keeps_values
+        )
+        return fetch_rows(
+            self.source, self.rows, self._chunks, places, columns, cleaned if is_same else None
+        )
 
     def label_buffer(self) -> RowBuffer | None:
         """Where a pass should leave the labels of in-memory input, if it will see every row."""
