@@ -11,7 +11,7 @@ import dunsup as du
 from benchmarks import lakes
 from benchmarks.harness import best_time
 from dunsup.data.inputs import as_source
-from dunsup.engine.resources import serial_blas
+from dunsup.engine.blas import serial_blas
 from dunsup.kernels.columns import column_sums, row_major
 from dunsup.kernels.linear import centred_dot
 from dunsup.kernels.nearest import nearest, nearest_sums

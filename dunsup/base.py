@@ -15,14 +15,16 @@ from sklearn.utils.validation import check_is_fitted
 from dunsup.data.frames import FrameSource
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
-from dunsup.engine.resources import serial_blas
+from dunsup.engine.blas import serial_blas
 from dunsup.errors import DataError, DunsupWarning, check_choice, warn
 from dunsup.kernels.jit import Array
+from dunsup.prepare.features import Typing
 from dunsup.prepare.options import SHARED_PARAMETERS, Options
 from dunsup.prepare.recipe import Recipe
-from dunsup.prepare.training import Training, Typing
+from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, Output, Step, numbered
-from dunsup.scoring.results import as_pandas, row_results, total_of
+from dunsup.scoring.results import as_pandas, row_results
+from dunsup.scoring.scans import total_of
 
 #: Fitted attributes, by name.
 Fitted = dict[str, Any]

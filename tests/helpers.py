@@ -117,3 +117,8 @@ def every_estimator(**options):
 def without_notice(text):
     """Standard error, less the line that a cold start adds."""
     return "".join(line for line in text.splitlines(True) if "is compiling" not in line)
+
+
+def put(path, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path)

@@ -171,3 +171,22 @@ def test_a_matrix_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(MemoryError, match="1,000,000 by 1,000,000.*8,000.0 GB.*lazy"):
         du.distances(rows)
     assert du.distances(da.from_array(rows))[3, :2].compute().tolist() == [3, 2]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+def test_a_wide_matrix_is_mirrored_whole(rng, metric):
+    rows = rng.normal(size=(601, 70))
+    expected = cdist(rows, rows, metric.replace("manhattan", "cityblock"))
+    for data in (rows, da.from_array(rows, chunks=(200, -1))):
+        matrix = np.asarray(du.distances(data, metric=metric))
+        assert_allclose(matrix, expected, atol=1e-12)
+        assert_array_equal(matrix, matrix.T)
+
+
+@pytest.mark.parametrize("n", [50, 4200])
+def test_a_lazy_matrix_has_the_same_diagonal(rng, n):
+    """A row of absent traits has nothing to compare, and is still at 0 from itself."""
+    frame = pd.DataFrame(rng.random((n, 2)) < 0.5, columns=["a", "b"])
+    lazy = du.distances(dd.from_pandas(frame, 2), metric="gower").compute()
+    assert_array_equal(lazy, du.distances(frame, metric="gower"))
+    assert np.isnan(lazy).any() and not lazy.diagonal().any()

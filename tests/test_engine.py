@@ -15,7 +15,7 @@ from dunsup.engine.batch import Batch
 from dunsup.engine.merging import MergeTree, Together, merge_all
 from dunsup.engine.passes import Blocks, Rows
 from dunsup.engine.resources import cgroup_limits
-from dunsup.engine.sampling import uniform_draw
+from dunsup.engine.sampling import uniform_sampler
 from dunsup.engine.threads import in_threads
 from dunsup.prepare.moments import moments
 from tests.helpers import blobs, write_lake
@@ -62,7 +62,7 @@ def test_the_cache_keeps_to_its_budget(budget, reread):
 def test_samples_span_all_blocks_and_follow_the_weights():
     parts = [np.full((20_000, 1), float(block)) for block in range(10)]
     weights = [np.full(20_000, 1.0 + block) for block in range(10)]
-    draw = uniform_draw(11_000, 200_000, 20_000 * 55, seed=1)
+    draw = uniform_sampler(11_000, 200_000, 20_000 * 55, seed=1)
     sample = rows_of(parts, weights=weights).fold(draw, "").sample()
     assert sample.size == 11_000
     assert_allclose(np.bincount(sample.places[:, 0]), 200 * np.arange(1, 11), rtol=0.2)

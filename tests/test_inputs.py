@@ -131,3 +131,28 @@ def test_the_input_is_never_changed(shops):
     before = values.copy()
     du.KMeans(3, missing="mean", log=[1], clip=(0.1, 0.9), scale=True, normalize=True).fit(values)
     assert_array_equal(values, before)
+
+
+def test_one_model_scores_changing_layouts_in_turn(shops):
+    frame = shops[ABC]
+    model = du.PCA(2, scale=True).fit(frame)
+    expected = ((frame - model.mean_) / model.scale_ @ model.components_.T).to_numpy()
+    layouts = [frame, frame[ABC[::-1]], frame.to_numpy(), frame.astype("f4"), frame.assign(d=1.0)]
+    for data in layouts * 2:
+        assert_allclose(model.transform(data), expected, atol=1e-4)
+    assert model.transform(frame.to_numpy("f4")).dtype == np.float32
+    assert model.transform(frame.to_numpy()).dtype == np.float64
+    for wrong in (frame.rename(columns={"a": "z"}), frame.to_numpy()[:, :2]):
+        with pytest.raises(du.DataError):
+            model.transform(wrong)
+
+
+@pytest.mark.parametrize("options", [{}, {"log": "a"}, {"clip": (0.2, 0.8)}, {"normalize": True}])
+@pytest.mark.parametrize("types", ["f8", "f4", {"a": "f4"}, {"b": "i8"}])
+def test_sampled_rows_are_the_inputs_own(shops, tmp_path, options, types):
+    frame = shops[ABC].astype(types).reset_index(drop=True)
+    model = du.KMedoids(3, scale=True, sample_size=40, **options).fit(
+        write_lake(frame, tmp_path, 2)
+    )
+    pd.testing.assert_frame_equal(model.sample_, frame.iloc[model.sample_indices_])
+    pd.testing.assert_frame_equal(model.medoids_, frame.iloc[model.medoid_indices_])

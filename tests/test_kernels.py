@@ -3,16 +3,22 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
+from scipy.stats import rankdata
 
 from dunsup.kernels.columns import all_finite, column_sums, row_major, side_by_side
+from dunsup.kernels.jit import frozen
 from dunsup.kernels.linear import centred_dot
+from dunsup.kernels.lloyd import rows_by_cost
 from dunsup.kernels.nearest import nearest, nearest_squares, nearest_sums
+from dunsup.kernels.pairwise import Formula, Ruler, to_points
+from dunsup.kernels.ranks import mid_ranks, quantiles
 from dunsup.kernels.scatter import centred_products
 from dunsup.kernels.ward import ward_merge
 from tests.helpers import ROOT
@@ -92,3 +98,52 @@ def test_kernels_compile_cold_for_the_narrowest_vectors(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "match"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(("d", "k"), [(2, 2), (8, 9), (300, 6), (5, 900)])
+def test_sums_over_many_spans_match_brute_force(d, k):
+    rng, rows, weights = make(5001, d, float)
+    centers = rows[rng.choice(len(rows), k, replace=False)]
+    labels, sums = nearest_sums(rows, weights, centers, np.ones(d))
+    gaps = rows - centers[labels]
+    terms = np.c_[gaps, (gaps**2).sum(axis=1), np.ones(len(rows))]
+    assert_allclose(sums, np.eye(k)[labels].T * weights @ terms, atol=1e-8)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 4, 401])
+def test_products_of_very_narrow_and_wide_rows_match_numpy(d):
+    _, rows, _ = make(10_007, d, float)
+    assert_allclose(centred_products(rows, None, np.ones(d)), (rows - 1).T @ (rows - 1))
+
+
+@shapes
+def test_distances_to_points_match_scipy(n, d, k, dtype):
+    rng, rows, _ = make(n, d, dtype)
+    points, factor = rng.normal(size=(2 * k, d)), rng.uniform(0.1, 3, d)
+    found = to_points(Ruler(Formula.EUCLIDEAN, points[0], factor), rows, points)
+    assert_allclose(found, cdist(rows * factor, points * factor), rtol=1e-6)
+
+
+@given(st.integers(1, 60), st.integers(1, 4), st.floats(0, 1))
+def test_quantiles_and_ranks_agree_with_repeated_rows(n, count, level):
+    rng = np.random.default_rng([n, count])
+    rows, repeats, groups = (
+        rng.normal(size=(n, 3)).round(1),
+        rng.integers(1, 4, n),
+        rng.integers(count, size=n),
+    )
+    ranks = rankdata(rows.repeat(repeats, axis=0), axis=0)[repeats.cumsum() - 1] - 0.5
+    assert_allclose(mid_ranks(rows, repeats * 1.0), ranks)
+    rows[rng.random(rows.shape) < 0.2] = np.nan
+    frame = pd.DataFrame(rows.repeat(repeats, axis=0))
+    by_group = frame.groupby(groups.repeat(repeats)).quantile(level).reindex(range(count))
+    (found,) = quantiles(rows, repeats * 1.0, [level], groups, count)
+    assert_allclose(found, np.vstack([by_group, frame.quantile(level)]), atol=1e-9)
+
+
+def test_rows_are_drawn_by_cost_and_never_without_any():
+    weights, costs = frozen(np.array([1.0, 1, 2, 1, 1])), frozen(np.array([0.0, 1, 1, 0, 1]))
+    draws = {0.0: [1], 0.24: [1], 0.25: [2], 0.74: [2], 0.75: [4], 0.999: [4]}
+    for share, rows in draws.items():
+        assert rows_by_cost(weights, costs, np.array([share, share])).tolist() == rows
+    assert not len(rows_by_cost(weights, frozen(costs * 0), np.array([0.5])))

@@ -134,3 +134,14 @@ def test_lazy_inverse_transform_keeps_dropped_rows(rng):
 def test_impossible_requests_are_refused(wanted, rows, message):
     with pytest.raises(ValueError, match=message):
         du.PCA(wanted).fit(rows)
+
+
+@pytest.mark.parametrize("fall", [0.9, 0.33, 0.05])
+def test_a_few_of_many_components_keep_their_digits(rng, fall):
+    """The quick route through eigenvalues must give way when the wanted values are small."""
+    left, right = (np.linalg.qr(rng.normal(size=shape))[0] for shape in ((900, 40), (40, 40)))
+    rows = left * np.maximum(fall ** np.arange(40), 1e-8) @ right
+    _, values, vectors = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
+    model = du.PCA(5).fit(rows)
+    assert_allclose(model.singular_values_, values[:5], rtol=1e-8)
+    assert_allclose(np.abs(model.components_), np.abs(vectors[:5]), atol=1e-7)

@@ -223,3 +223,59 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return flat
+
+
+Clusters = Annotated[
+    str | None,
+    flag(
+        "Model",
+        "The number of clusters, or a range to choose from.",
+        "-k",
+        "--n-clusters",
+        metavar="K|A:B",
+    ),
+]
+
+
+Choose = Annotated[
+    str | None,
+    flag(
+        "Model",
+        "How to choose from a range of k: silhouette, elbow, gap or stability.",
+        metavar="METHOD",
+    ),
+]
+
+
+Checkpoint = Annotated[
+    str | None, flag("Resources", "Keep progress here, and resume from it.", metavar="DIR")
+]
+
+
+Height = Annotated[
+    float | None, flag("Model", "Cut the tree at this height, and not by count.", metavar="X")
+]
+
+
+Reduce = Annotated[
+    str | None,
+    flag(
+        "Model",
+        "Cluster principal components: a count, or a share such as 0.9.",
+        "--pca",
+        metavar="N",
+    ),
+]
+
+
+Restarts = Annotated[
+    str | None, flag("Model", "Restarts. By default, as many as are cheap.", metavar="N")
+]
+
+
+Iterations = Annotated[int | None, flag("Model", "The most iterations.", metavar="N")]
+
+
+Tolerance = Annotated[
+    float | None, flag("Model", "The gain or change at which to stop.", metavar="X")
+]

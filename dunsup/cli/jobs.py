@@ -98,10 +98,8 @@ def fit(
     """Fit the estimator called `name`, after a PCA if one is asked for."""
     shared = parsing.shared_parameters(preparation, parsing.names(output.keep))
     own = {key: value for key, value in own.items() if value is not None}
-    weight, size = (
-        preparation.sample_weight,
-        "n_components" if name == "GaussianMixture" else "n_clusters",
-    )
+    weight = preparation.sample_weight
+    size = "n_components" if name == "GaussianMixture" else "n_clusters"
     # A mixture searches its own range by its own criterion, unless another method is asked for.
     is_range = isinstance(own.get(size), list)
     if choose and not is_range:

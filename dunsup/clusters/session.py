@@ -41,16 +41,7 @@ def cluster(where: str | os.PathLike[str], timeout: float | None = None) -> Iter
     )
     limit = settings["timeout"] = settings["timeout"] if timeout is None else timeout
     with ExitStack() as stack:
-        # By default SIGTERM ends Python at once, and would leave the jobs and processes behind.
-        if (
-            threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        ):
-            stack.callback(
-                signal.signal,
-                signal.SIGTERM,
-                signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)),
-            )
+        _exit_on_sigterm(stack)
         target, workers = LAUNCHERS[settings["type"]](settings, stack)
         security = Security(**security_of(settings)) if settings.get("tls") else None
         try:
@@ -70,3 +61,11 @@ def cluster(where: str | os.PathLike[str], timeout: float | None = None) -> Iter
                 "Check their logs or the queue, or raise the timeout."
             ) from None
         yield client
+
+
+def _exit_on_sigterm(stack: ExitStack) -> None:
+    """By default SIGTERM ends Python at once, and would leave the jobs and processes behind."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+        stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)

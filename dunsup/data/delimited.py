@@ -11,6 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 import duckdb
@@ -83,41 +84,37 @@ def parse_csv(text: str, dataset: Dataset, name: str) -> pa.Table:
     body = blank.sub("", body) if '"' not in body else "".join(_outside_quotes(body, blank))
     if not body:
         raise DataError(f"{name} has a header and no rows.")
+    ragged = partial(_ragged, text, delimiter, skipped, len(names), name)
     try:
-        with duckdb.connect(config=_OFFLINE) as database:  # type: ignore[arg-type]
-            table = database.read_csv(
-                io.BytesIO(body.encode()),
-                sample_size=-1,  # or a late 2.6 among whole numbers would become 3
-                header=False,
-                skiprows=0,
-                sep=delimiter,
-                quotechar='"',
-                escapechar='"',
-                comment="",
-                decimal=dataset.decimal,
-                na_values=_MISSING,
-                auto_type_candidates=["BIGINT", "HUGEINT", "DOUBLE"],
-            ).to_arrow_table()
+        table = _read(body, delimiter, dataset.decimal)
     except duckdb.Error as error:
-        raise _ragged(
-            text, delimiter, skipped, len(names), name, str(error).splitlines()[0]
-        ) from None
+        raise ragged(str(error).splitlines()[0]) from None
     if table.num_columns != len(names):
-        raise _ragged(
-            text, delimiter, skipped, len(names), name, "its rows are not as wide as its header"
-        )
+        raise ragged("its rows are not as wide as its header")
     _check_no_total(table, name)
-    columns = {
-        own: _typed(column, own, delimiter, width, name)
-        for own, column in zip(names, table.columns, strict=True)
-    }
-    return pa.table(
-        {
-            n: c
-            for n, c in columns.items()
-            if not (n.startswith("Unnamed: ") and pa.types.is_null(c.type))
-        }
-    )
+    columns = {}
+    for own, column in zip(names, table.columns, strict=True):
+        _check_no_swallowed_rows(column, delimiter, width, f"column {own!r} of {name}")
+        if column.null_count < len(column) or not own.startswith("Unnamed: "):
+            columns[own] = _typed(column)
+    return pa.table(columns)
+
+
+def _read(body: str, delimiter: str, decimal: str) -> pa.Table:
+    with duckdb.connect(config=_OFFLINE) as database:  # type: ignore[arg-type]
+        return database.read_csv(
+            io.BytesIO(body.encode()),
+            sample_size=-1,  # or a late 2.6 among whole numbers would become 3
+            header=False,
+            skiprows=0,
+            sep=delimiter,
+            quotechar='"',
+            escapechar='"',
+            comment="",
+            decimal=decimal,
+            na_values=_MISSING,
+            auto_type_candidates=["BIGINT", "HUGEINT", "DOUBLE"],
+        ).to_arrow_table()
 
 
 def _outside_quotes(body: str, blank: re.Pattern[str]) -> Iterator[str]:
@@ -165,27 +162,25 @@ def _ragged(
     return DataError(f"Cannot read {name} as CSV, perhaps for a stray double quote: {otherwise}")
 
 
-def _typed(
-    column: pa.ChunkedArray, own: str, delimiter: str, width: int, name: str
-) -> pa.ChunkedArray:
+def _check_no_swallowed_rows(
+    column: pa.ChunkedArray, delimiter: str, width: int, where: str
+) -> None:
+    """Between two stray quotes, whole rows become one value: it has a row's delimiters on each line."""
+    if width <= 2 or not is_text(column.type):
+        return
+    broken = column.filter(pc.match_substring(column, "\n"))
+    suspects = broken.filter(pc.greater_equal(pc.count_substring(broken, delimiter), width - 1))
+    for value in suspects[:1].to_pylist():
+        if value.count(delimiter) == (width - 1) * value.count("\n"):
+            raise DataError(f"A stray double quote in {where} swallows rows: {value[:60]!r}.")
+
+
+def _typed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text that is plainly booleans, or ISO dates and times, as those."""
     if column.null_count == len(column):
         return pa.chunked_array([pa.nulls(len(column))])
     if not is_text(column.type):
         return column
-    broken = column.filter(pc.match_substring(column, "\n"))
-    if width > 2 and len(
-        swallowed := broken.filter(
-            pc.greater_equal(pc.count_substring(broken, delimiter), width - 1)
-        )
-    ):
-        value = swallowed[0].as_py()
-        if value.count(delimiter) % (width - 1) == 0 and value.count(delimiter) // (
-            width - 1
-        ) == value.count("\n"):
-            raise DataError(
-                f"A stray double quote in column {own!r} of {name} swallows rows: {value[:60]!r}."
-            )
     for type_ in (pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
             column[:100].cast(type_)  # a failure over the whole column is slow

@@ -62,7 +62,7 @@ class Condition:
 Filter = tuple[tuple[Condition, ...], ...]
 
 
-def columns_of(row_filter: Filter) -> list[str]:
+def filtered_columns(row_filter: Filter) -> list[str]:
     """The columns that a filter reads."""
     return list(dict.fromkeys(condition.column for group in row_filter for condition in group))
 

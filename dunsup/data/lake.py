@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dunsup.data.dataset import Dataset
 from dunsup.data.drift import are_numbers, common_type, partition_type
-from dunsup.data.filters import Condition, columns_of, parse_filters
+from dunsup.data.filters import Condition, filtered_columns, parse_filters
 from dunsup.data.footers import Footer, FooterReader, RowGroup
 from dunsup.data.frames import stored_index
 from dunsup.data.kinds import is_text
@@ -131,7 +131,7 @@ class LakeSource(Source):
 
     def _reader(self, request: Request, threads: bool) -> ParquetReader:
         fields = []
-        for name in dict.fromkeys([*request.columns, *columns_of(self._filter)]):
+        for name in dict.fromkeys([*request.columns, *filtered_columns(self._filter)]):
             type_ = self.type_of(name)
             if name in request.categories and is_text(type_):
                 type_ = pa.dictionary(pa.int32(), pa.string())

@@ -57,10 +57,9 @@ def open_parquet(
                 }
             yield pq.ParquetFile(handle, coerce_int96_timestamp_unit="us", **options)
     except (pa.ArrowException, OSError) as error:
+        # The store's own errors have a number or a subclass, and Arrow's have neither.
         if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
-            error.filename = error.filename or shown(
-                file.path
-            )  # the store's own error, not Arrow's
+            error.filename = error.filename or shown(file.path)
             raise
         check_unchanged(filesystem, file)
         raise UnreadableError(

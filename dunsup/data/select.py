@@ -147,6 +147,13 @@ class Leaves:
             found.update(leaf.name for leaf in matches)
         return [leaf for leaf in leaves if leaf.name in found]
 
+    def positions(self, leaves: list[Leaf], given: Any, where: str) -> tuple[int, ...]:
+        """The same, as positions in `leaves`."""
+        if given is None:
+            return ()
+        chosen = {leaf.name for leaf in self.among(leaves, given, where)}
+        return tuple(j for j, leaf in enumerate(leaves) if leaf.name in chosen)
+
 
 def leaves_named(leaves: Iterable[Leaf], pattern: str) -> list[Leaf]:
     """The leaves that a name or glob stands for, itself or through what holds them."""

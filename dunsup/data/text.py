@@ -16,6 +16,8 @@ from dunsup.data.storage import locate, shown
 from dunsup.engine.resources import require_memory
 from dunsup.errors import DataError
 
+_PLAIN_NUMBER = r"^\s*[-+]?([1-9]\d*|0)?(\.\d*)?([eE][-+]?\d+)?\s*$"
+
 
 class CsvSource(TableSource):
     """The table in one CSV file."""
@@ -56,13 +58,7 @@ class CsvSource(TableSource):
             or not pc.mean(pc.match_substring_regex(values, NUMBER_LIKE)).as_py() > 0.5
         ):
             return ""
-        odd = values.filter(
-            pc.invert(
-                pc.match_substring_regex(
-                    values, r"^\s*[-+]?([1-9]\d*|0)?(\.\d*)?([eE][-+]?\d+)?\s*$"
-                )
-            )
-        )
+        odd = values.filter(pc.invert(pc.match_substring_regex(values, _PLAIN_NUMBER)))
         value = (odd if len(odd) else values)[0].as_py()
         fix = "Correct it in the file, or leave the cell empty if it is missing."
         if re.fullmatch(r"\s*-?[\d.]*,\d+\s*", value):

@@ -4,8 +4,8 @@ import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from dunsup.engine.blas import serial_blas
 from dunsup.engine.merging import MergeTree, Nodes, Summariser
-from dunsup.engine.resources import serial_blas
 from dunsup.engine.visits import Job, Visit, read_kept, visit
 
 Key = Any

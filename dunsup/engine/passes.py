@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from dunsup.engine.batch import Digest
+from dunsup.engine.blas import serial_blas
 from dunsup.engine.cache import BlockCache
 from dunsup.engine.graphs import Graph
 from dunsup.engine.merging import Summariser
 from dunsup.engine.progress import Progress
-from dunsup.engine.resources import cache_budget, serial_blas
+from dunsup.engine.resources import cache_budget
 from dunsup.engine.scheduling import runner_for
 from dunsup.engine.visits import Job, Reader, read_kept
 from dunsup.kernels.jit import Array
@@ -84,6 +85,10 @@ class Rows:
     def starts(self) -> Array:
         """The position of each block's first row in the whole input."""
         return np.cumsum([0, *self.lengths[:-1]])
+
+    def positions(self, places: Array) -> Array:
+        """(m,) positions in the whole input, from (m, 2) blocks and offsets in them."""
+        return self.starts[places[:, 0]] + places[:, 1]
 
     def fold(self, summarise: Summariser, label: str) -> Any:
         """Make one pass, and return the merged summary. `label` captions the progress bar."""

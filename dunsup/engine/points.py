@@ -11,7 +11,7 @@ from dunsup.engine.merging import Summariser, merge_all
 from dunsup.engine.sampling import Sample
 from dunsup.engine.threads import in_threads
 from dunsup.kernels.jit import Array, frozen
-from dunsup.kernels.tiles import taken
+from dunsup.kernels.memory import taken
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -1,11 +1,10 @@
 """How many threads and how much memory dunsup may use."""
 
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from dunsup.errors import check_count
 
@@ -117,40 +116,3 @@ def require_memory(size: float, what: str, alternative: str) -> None:
             f"{what} needs {size / 1e9:,.1f} GB, and this process may use "
             f"{memory_limit() / 1e9:,.1f} GB. {alternative}"
         )
-
-
-class _SerialBlas:
-    """Holds BLAS to one thread until the last of its concurrent users has left."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._before: list[tuple[Any, int]] = []
-
-    def __call__(self) -> Self:
-        return self
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._users == 0:  # threadpoolctl's own limiter costs more than a small prediction
-                self._before = [(blas, blas.get_num_threads()) for blas in _blas_libraries()]
-                for blas, _ in self._before:
-                    blas.set_num_threads(1)
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            for blas, threads in () if self._users else self._before:
-                blas.set_num_threads(threads)
-
-
-@cache
-def _blas_libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  (it loads a BLAS of its own)
-    from threadpoolctl import ThreadpoolController
-
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
-serial_blas = _SerialBlas()

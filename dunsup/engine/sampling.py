@@ -12,7 +12,7 @@ import numpy as np
 
 from dunsup.engine.batch import Batch
 from dunsup.kernels.jit import Array
-from dunsup.kernels.tiles import joined, taken
+from dunsup.kernels.memory import joined, taken
 
 
 class Sample(NamedTuple):
@@ -40,10 +40,6 @@ class Sample(NamedTuple):
         """(m,) the input weight that each row stands for."""
         return self.own_weights / np.minimum(1.0, self.threshold * self.importance)
 
-    def positions(self, starts: Array) -> Array:
-        """(m,) positions in the whole input, given those of the blocks' first rows."""
-        return starts[self.places[:, 0]] + self.places[:, 1]
-
     def select(self, rows: Array, threshold: float) -> "Sample":
         """These rows, as a sample drawn with `threshold`."""
         values, weights, importance, keys, places = (taken(a, rows) for a in self[:5])
@@ -58,17 +54,17 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Drawn:
+class SamplePieces:
     """The summary of a sampling pass. Pieces are joined only once, or when there are too many."""
 
     pieces: tuple[Sample, ...]
     most: int
 
-    def merge(self, other: Self) -> "Drawn":
-        both = Drawn(self.pieces + other.pieces, self.most)
+    def merge(self, other: Self) -> "SamplePieces":
+        both = SamplePieces(self.pieces + other.pieces, self.most)
         if sum(piece.size for piece in both.pieces) <= 2 * self.most:
             return both
-        return Drawn((both.sample(),), self.most)
+        return SamplePieces((both.sample(),), self.most)
 
     def sample(self) -> Sample:
         """All the pieces as one sample of at most `most` rows."""
@@ -83,7 +79,7 @@ class Drawn:
 
 
 @dataclass(frozen=True)
-class Draw:
+class Sampler:
     """Takes each row with probability `threshold * importance`. By default that is its weight."""
 
     threshold: float
@@ -91,7 +87,7 @@ class Draw:
     seed: int
     importance: Callable[[Batch], Array] | None = None
 
-    def __call__(self, batch: Batch) -> Drawn:
+    def __call__(self, batch: Batch) -> SamplePieces:
         weights = batch.weights
         importance = weights if self.importance is None else self.importance(batch)
         keys = batch.random(self.seed).random(len(weights)) / importance
@@ -100,10 +96,10 @@ class Draw:
         places[:, 0], places[:, 1] = batch.block, batch.offsets(rows)
         values = batch.values if len(rows) == len(keys) else taken(batch.values, rows)
         piece = Sample(values, weights[rows], importance[rows], keys[rows], places, self.threshold)
-        return Drawn((piece,), self.most)
+        return SamplePieces((piece,), self.most)
 
 
-def uniform_draw(size: int, rows: int, weight: float, seed: int) -> Draw:
+def uniform_sampler(size: int, rows: int, weight: float, seed: int) -> Sampler:
     """Draws `size` of `rows` rows of total weight `weight`, or all of them if there are no more."""
     surplus = size + 6 * np.sqrt(size) + 10  # so that chance does not leave the sample short
-    return Draw(np.inf if rows <= surplus else surplus / weight, size, seed)
+    return Sampler(np.inf if rows <= surplus else surplus / weight, size, seed)

@@ -51,9 +51,8 @@ class Threads:
 
         graph = graph_for(jobs, summarise, inputs, most_roots=1)
         leaves, get = set(graph.leaves), self._get or _get_on_pool
-        if (
-            self._get is None and len(jobs) == 1 and len(inputs) <= 2
-        ):  # nothing can run side by side
+        # One block and its input cannot run side by side, so threads would only add delay.
+        if self._get is None and len(jobs) == 1 and len(inputs) <= 2:
             get = dask.get
 
         def finished(key: Key, *_: Any) -> None:

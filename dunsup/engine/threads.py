@@ -6,7 +6,8 @@ from concurrent import futures
 from functools import cache
 from typing import Any, TypeVar
 
-from dunsup.engine.resources import serial_blas, thread_count
+from dunsup.engine.blas import serial_blas
+from dunsup.engine.resources import thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -53,3 +54,9 @@ def _take(waiting: list[int]) -> int | None:
         return waiting.pop()
     except IndexError:
         return None
+
+
+def in_slabs(work: Callable[[slice], Any], rows: int, row_cost: int, slab: int = 256) -> list[Any]:
+    """Do `work` for runs of rows, on threads if there is enough of it."""
+    slabs = [slice(first, min(first + slab, rows)) for first in range(0, rows, slab)]
+    return in_threads(work, slabs) if rows * row_cost > 1_000_000 else list(map(work, slabs))

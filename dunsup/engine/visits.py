@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dunsup.engine.batch import Batch
+from dunsup.engine.blas import serial_blas
 from dunsup.engine.merging import MergeTree, Nodes, Summariser, merge
-from dunsup.engine.resources import serial_blas
 from dunsup.engine.retries import with_retries
 
 #: From a part and its block number to batches.

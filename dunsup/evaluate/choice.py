@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from dunsup.apply import through
-from dunsup.engine.resources import serial_blas
+from dunsup.engine.blas import serial_blas
 from dunsup.errors import DataError, check_choice, check_count
 from dunsup.evaluate import criteria
 from dunsup.evaluate.sweeps import Sweep, sweep_for

@@ -33,10 +33,8 @@ def dispersions(measure: Measure, rows: Draw, labels: Array) -> Array:
             group_moments(rows.values, weights, own.astype(np.int32), k)[2] for own in labels.T
         )
         return np.array([each.sum(axis=0) @ measure.factor**2 for each in squares])
-    sums, at = (
-        cluster_sums(measure, rows.values, rows.points, labels, weights, k),
-        np.arange(len(weights)),
-    )
+    sums = cluster_sums(measure, rows.values, rows.points, labels, weights, k)
+    at = np.arange(len(weights))
     return np.array(
         [
             weights @ (own_sums[own, at] / np.bincount(own, weights)[own]) / 2
@@ -85,10 +83,8 @@ def structureless(sweep: Sweep, rows: Draw, random: np.random.Generator) -> Draw
 def gaps(sweep: Sweep, sizes: Sequence[int], labellers: Sequence[Labeller]) -> tuple[Array, Array]:
     """The gap statistic for each k, and its standard error (Tibshirani, Walther and Hastie 2001)."""
     seed, measure = sweep.training.seed, sweep.measure
-    rows, random = (
-        at_most(sweep.pool, max(_GAP_ROWS, 30 * max(sizes)), seed),
-        np.random.default_rng(seed),
-    )
+    rows = at_most(sweep.pool, max(_GAP_ROWS, 30 * max(sizes)), seed)
+    random = np.random.default_rng(seed)
 
     def logs(rows: Draw, labellers: Sequence[Labeller]) -> Array:
         return np.log(np.maximum(dispersions(measure, rows, labelled(rows, labellers)), 1e-300))

@@ -17,7 +17,7 @@ from dunsup.errors import DataError
 from dunsup.evaluate.tallies import GroupMoments, LevelCounts, Strata, chosen_rows
 from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array
-from dunsup.kernels.tiles import taken
+from dunsup.kernels.memory import taken
 from dunsup.prepare.features import is_identifier
 from dunsup.prepare.weights import WeightedChunks, Weights
 from dunsup.scoring.chain import Chain, Output
@@ -109,10 +109,8 @@ class _Inspector:
             LevelCounts.of(field_of(table[leaf.column], leaf.path), weights, groups, self.groups)
             for leaf in self.categorical
         )
-        keys, usable = (
-            np.random.default_rng([self.seed, block, start]).random(n),
-            np.flatnonzero(weights),
-        )
+        keys = np.random.default_rng([self.seed, block, start]).random(n)
+        usable = np.flatnonzero(weights)
         # With a bound on the rows, this chunk need only bring a generous share of the sample.
         expected = self.size * n / max(self.most_rows or 1, n, 1)
         size = (
@@ -179,7 +177,7 @@ def inspect(
         raise DataError(f"The data has no rows that the model can use.{source.why_empty()}")
     strata = strata.trimmed()
     places, names, *rest = strata.payload
-    positions = rows.starts[places[:, 0]] + places[:, 1]
+    positions = rows.positions(places)
     if name is None:
         names = np.asarray(source.frame.index[positions] if has_index else positions, object)  # type: ignore[attr-defined]
     found = counts, sizes, numeric, moments, categorical, levels, strata.groups, positions, names

@@ -9,10 +9,10 @@ import pyarrow as pa
 from dunsup.data.inputs import as_source
 from dunsup.data.select import Leaf
 from dunsup.describe import figure
+from dunsup.engine.threads import in_slabs
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
 from dunsup.kernels.jit import Array
 from dunsup.kernels.ranks import quantiles
-from dunsup.pairwise.matrices import in_slabs
 
 #: How far from the whole, in its standard deviations, a cluster must be for that to be mentioned.
 _NOTABLE = 0.3

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from dunsup.data.inputs import as_source
+from dunsup.engine.threads import in_slabs
 from dunsup.errors import DataError, check_count
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
 from dunsup.kernels.jit import Array
-from dunsup.kernels.tiles import pooled
-from dunsup.pairwise.matrices import in_slabs
+from dunsup.kernels.memory import pooled
 from dunsup.pairwise.measure import Measure
 
 

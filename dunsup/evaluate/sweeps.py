@@ -70,7 +70,7 @@ class Sweep(ABC):
     def _euclidean(self, sample: Any) -> None:
         recipe = self.training.recipe
         self.measure = Measure("euclidean", recipe.shift, recipe.factor)
-        self.pool = Draw.of(sample, self.measure, self.training.rows.starts)
+        self.pool = Draw.of(sample, self.measure, self.training.rows)
 
 
 class _KMeansSweep(Sweep):
@@ -119,11 +119,9 @@ class _MixtureSweep(Sweep):
         self._models: dict[int, Any] = {}
 
     def fit(self, rows: Draw, sizes: Sequence[int], seed: int) -> list[Labeller]:
-        own, space, points = (
-            self._estimator,
-            self._space,
-            Points(frozen(rows.values), frozen(rows.weights)),
-        )
+        own = self._estimator
+        space = self._space
+        points = Points(frozen(rows.values), frozen(rows.weights))
         candidates = [
             c for c in own._candidates(list(sizes), rows.values.shape[1]) if not c.failure
         ]

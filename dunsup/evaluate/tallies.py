@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from dunsup.data.encode import as_levels
 from dunsup.kernels.jit import Array
-from dunsup.kernels.tiles import joined, taken
+from dunsup.kernels.memory import joined, taken
 
 #: Counts are exact up to this many levels. Past it, the rarest are let go.
 MOST_LEVELS = 2000
@@ -57,10 +57,8 @@ class LevelCounts:
         """Count one chunk."""
         coded = values.combine_chunks()
         coded = coded if pa.types.is_dictionary(coded.type) else pc.dictionary_encode(coded)
-        levels, codes = (
-            as_levels(coded.dictionary),
-            coded.indices.cast(pa.int32()).fill_null(-1).to_numpy(),
-        )
+        levels = as_levels(coded.dictionary)
+        codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
         present = weights * (codes >= 0)
         totals = np.bincount(groups, present, count)
         if len(levels) > MOST_LEVELS:
@@ -83,10 +81,8 @@ class LevelCounts:
         coded = pc.dictionary_encode(
             pa.concat_arrays([self.levels, other.levels.cast(self.levels.type)]), "encode"
         )
-        counts, totals = (
-            np.zeros((len(self.counts), len(coded.dictionary))),
-            self.totals + other.totals,
-        )
+        counts = np.zeros((len(self.counts), len(coded.dictionary)))
+        totals = self.totals + other.totals
         np.add.at(counts.T, coded.indices.to_numpy(), np.hstack([self.counts, other.counts]).T)
         shares = (counts / np.maximum(totals, 1e-300)[:, None]).max(axis=0)
         kept = np.sort(np.argsort(-shares, kind="stable")[:MOST_LEVELS])

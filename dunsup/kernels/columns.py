@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dunsup.kernels.jit import Array, frozen, kernel
+from dunsup.kernels.memory import pooled
 from dunsup.kernels.simd import (
     fma,
     higher,
@@ -18,7 +19,7 @@ from dunsup.kernels.simd import (
     store,
     total,
 )
-from dunsup.kernels.tiles import pooled, whole_octets
+from dunsup.kernels.tiles import whole_octets
 from dunsup.kernels.transpose import weave
 
 _FEW_ROWS = 64

@@ -83,11 +83,9 @@ def _shape(
                 for j in range(m):
                     out[c, i, j] = (scatters[c, i, j] if shape == VARYING else common[i, j]) / size
             change = max(change, abs(spread / counts[c] / volumes[c] - 1))
-            pooled, rows, volumes[c] = (
-                pooled + spread,
-                rows + counts[c],
-                max(spread / counts[c], _TINY),
-            )
+            pooled = pooled + spread
+            rows = rows + counts[c]
+            volumes[c] = max(spread / counts[c], _TINY)
         for c in range(k):
             volumes[c] = max(pooled / rows, _TINY) if volume == EQUAL else volumes[c]
             for i in range(d):

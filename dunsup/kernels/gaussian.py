@@ -142,10 +142,8 @@ def expect(
             excess = log(mass)
             if len(sums):
                 weight = load(shares, k * height + r, WIDE64)
-                likelihood, doubt = (
-                    fma(weight, top + excess, likelihood),
-                    fma(weight, excess, doubt),
-                )
+                likelihood = fma(weight, top + excess, likelihood)
+                doubt = fma(weight, excess, doubt)
                 scale = weight / mass
                 for c in range(k):
                     share, at = load(shares, c * height + r, WIDE64) * scale, 2 * c * WIDE64

@@ -3,8 +3,9 @@
 import numpy as np
 
 from dunsup.kernels.jit import Array, frozen, kernel
+from dunsup.kernels.memory import pooled
 from dunsup.kernels.simd import WIDE64, fma, item, load, splat, store
-from dunsup.kernels.tiles import empty_tile, fill_tile, lined, pooled, tile_for
+from dunsup.kernels.tiles import empty_tile, fill_tile, lined, tile_for
 
 
 def centred_dot(rows: Array, mean: Array, directions: Array) -> Array:

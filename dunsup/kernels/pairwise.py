@@ -11,6 +11,7 @@ import numpy as np
 
 from dunsup.kernels.columns import all_finite
 from dunsup.kernels.jit import Array, frozen, helper, kernel, routine
+from dunsup.kernels.memory import aligned, pooled
 from dunsup.kernels.simd import (
     WIDE32,
     WIDE64,
@@ -26,7 +27,7 @@ from dunsup.kernels.simd import (
     splat,
     store,
 )
-from dunsup.kernels.tiles import aligned, empty_tile, fill_tile, lined, pooled, tile_for
+from dunsup.kernels.tiles import empty_tile, fill_tile, lined, tile_for
 
 _ROWS, _POINTS = WIDE32, 16
 _NOTHING = frozen(np.empty((0, 0)))

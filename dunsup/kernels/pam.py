@@ -49,10 +49,8 @@ def swap_medoids(matrix: Array, weights: Array, medoids: Array) -> float:
         # With the candidate added, what rows cost, and what more if their own medoid then goes.
         candidate, added = visit % n, splat(0.0, 8)
         for o in range(0, n, 8):
-            gap, weight = (
-                load_octet(matrix, candidate * n + o, n - o),
-                load_octet(weights, o, n - o),
-            )
+            gap = load_octet(matrix, candidate * n + o, n - o)
+            weight = load_octet(weights, o, n - o)
             kept = lower(gap, load_octet(gaps, o, n - o))
             added = added + kept * weight
             store(losses, o, (lower(gap, load_octet(gaps, n + o, n - o)) - kept) * weight)

@@ -37,10 +37,8 @@ def _grow(columns: Array, order: Array, squares: Array) -> None:
         store(spare, 0, best)
         least = spare.min()
         for first in range(0, m, WIDE64):  # of equally near points, the first in the input goes in
-            gap, own = (
-                load(columns, d * width + first, WIDE64),
-                load(columns, (d + 1) * width + first, WIDE64),
-            )
+            gap = load(columns, d * width + first, WIDE64)
+            own = load(columns, (d + 1) * width + first, WIDE64)
             own = if_less(least, lower(gap, np.inf), np.inf, own)
             where, number = if_less(own, number, first, where), lower(own, number)
         store(spare, 0, number)

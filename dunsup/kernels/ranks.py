@@ -27,10 +27,8 @@ def quantiles(
     A weight counts as repeats of its row, and NaN is skipped.
     """
     groups = np.zeros(len(rows), np.intp) if groups is None else groups.astype(np.intp)
-    columns, found = (
-        np.array(rows.T, float, order="C"),
-        np.empty((len(levels), count + 1, rows.shape[1])),
-    )
+    columns = np.array(rows.T, float, order="C")
+    found = np.empty((len(levels), count + 1, rows.shape[1]))
     orders = columns.argsort()
     for level, result in zip(levels, found, strict=True):
         _quantiles(columns, orders, frozen(weights), groups, float(level), result)

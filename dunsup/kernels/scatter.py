@@ -3,8 +3,9 @@
 import numpy as np
 
 from dunsup.kernels.jit import Array, frozen, helper, kernel
+from dunsup.kernels.memory import pooled
 from dunsup.kernels.simd import LANES, fma, load, splat, store, totals
-from dunsup.kernels.tiles import fill_tile, lined, pooled, tile_for
+from dunsup.kernels.tiles import fill_tile, lined, tile_for
 
 #: Above this many columns a tile outgrows the cache, and BLAS is quicker.
 _MOST_COLUMNS = 400

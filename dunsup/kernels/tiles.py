@@ -1,44 +1,11 @@
 """Tiles: a few rows, shifted, scaled and laid out column by column, so a vector spans rows."""
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from dunsup.kernels.jit import Array, helper, routine
 from dunsup.kernels.transpose import flip, unflip
-
-
-def pooled(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """An unfilled array from Arrow's allocator, which reuses its pages and aligns to cache lines.
-
-    NumPy's returns large blocks to the system at once, and a fresh page costs more than its rows.
-    """
-    if (dtype := np.dtype(dtype)).hasobject:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, pa.allocate_buffer(math.prod(shape) * dtype.itemsize))
-
-
-def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """Zeros that start on a cache line. A vector that straddles two lines costs two loads."""
-    array = pooled(shape, dtype)
-    array.fill(0)
-    return array
-
-
-def taken(values: Array, rows: Array) -> Array:
-    """`values[rows]`, in pooled memory. The row numbers are not checked."""
-    return values.take(rows, 0, pooled((len(rows), *values.shape[1:]), values.dtype), "clip")
-
-
-def joined(pieces: Sequence[Array]) -> Array:
-    """The rows of arrays of one type, in pooled memory if there are several."""
-    if len(pieces) == 1:
-        return pieces[0]
-    shape = (sum(map(len, pieces)), *pieces[0].shape[1:])
-    return np.concatenate(pieces, out=pooled(shape, pieces[0].dtype))
 
 
 def whole_octets(count: int) -> int:

@@ -10,11 +10,9 @@ def as_columns(points: Array, factor: Array, *others: Array) -> Array:
     """A line for each coordinate of (m, d) points, and for each of `others`, padded with NaN."""
     m, d = points.shape
     columns = np.zeros((d + len(others), (m // WIDE64 + 1) * WIDE64 + 8))
-    columns[:d, :m], columns[d:, :m], columns[d:, m:] = (
-        ((points - points[0]) * factor).T,
-        others,
-        np.nan,
-    )
+    columns[:d, :m] = ((points - points[0]) * factor).T
+    columns[d:, :m] = others
+    columns[d:, m:] = np.nan
     return columns
 
 

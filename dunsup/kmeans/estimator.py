@@ -15,7 +15,7 @@ from dunsup.base import (
 )
 from dunsup.checkpoint import full_passes
 from dunsup.engine.points import Points
-from dunsup.engine.sampling import Sample, uniform_draw
+from dunsup.engine.sampling import Sample, uniform_sampler
 from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.jit import Array
 from dunsup.kmeans.centers import Centers
@@ -158,7 +158,7 @@ class KMeans(CenterClusterer):
             if self.algorithm == "lloyd"
             else sample_size(search.k, len(search.factor), seen.rows)
         )
-        draw, reference = uniform_draw(size, seen.rows, seen.weight, training.seed + 1), None
+        draw, reference = uniform_sampler(size, seen.rows, seen.weight, training.seed + 1), None
         if search.init in ("k-means||", "k-means++"):
             reference = search.reference(Points.of(pilot))
             typical = max(reference.inertia, 1e-30 * training.total_squares, 1e-280) / seen.weight

@@ -67,3 +67,18 @@ def shortlist(
     frugal = sorted(leaders, key=on_sample)[: size // 3]
     rest = [c for c in leaders if c not in frugal]
     return frugal + rest[: size - len(frugal)]
+
+
+CRITERIA = ["bic", "icl", "aic"]
+
+
+def viable_among(candidates: list[Candidate], distinct: int, n: float, d: int) -> list[Candidate]:
+    """The candidates that are worth fitting. The others get their reason."""
+    for candidate in candidates:
+        if candidate.k > distinct:
+            candidate.failure = "more components than distinct rows"
+        elif candidate.k * candidate.model.least_rows(d) > n or (
+            not candidate.model.is_diagonal and distinct <= d
+        ):
+            candidate.failure = "too few rows for its covariances"
+    return [candidate for candidate in candidates if not candidate.failure]

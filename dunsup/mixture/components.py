@@ -7,7 +7,8 @@ import numpy as np
 from dunsup.kernels.columns import row_major
 from dunsup.kernels.gaussian import MARGIN
 from dunsup.kernels.jit import Array
-from dunsup.kernels.tiles import pooled, whole_octets
+from dunsup.kernels.memory import pooled
+from dunsup.kernels.tiles import whole_octets
 from dunsup.mixture.em import NOTHING, Expect
 
 

@@ -12,8 +12,8 @@ from dunsup.engine.points import Fold
 from dunsup.kernels.covariance import COLLAPSED, EMPTIED, maximise
 from dunsup.kernels.gaussian import DOUBT, LIKELIHOOD, MOMENTS, SIZE, WEIGHT, expect
 from dunsup.kernels.jit import Array, frozen
+from dunsup.kernels.memory import taken
 from dunsup.kernels.scatter import centred_products, centred_rows
-from dunsup.kernels.tiles import taken
 from dunsup.mixture.models import Model
 
 NOTHING = np.empty((0, 0))
@@ -182,10 +182,8 @@ def climb(
             converged = abs(gain) <= tol
             over = converged or done == steps or bool(strict and mixture.status)
             flaw = _flaw(mixture, space) if over else ""
-            last, runs[number] = (
-                runs.get(number),
-                Run(mixture, sums, mean, gain, done, converged, flaw),
-            )
+            last = runs.get(number)
+            runs[number] = Run(mixture, sums, mean, gain, done, converged, flaw)
             level = flattest.get(number)
             if not over:
                 running[number] = step(mixture, sums, space)

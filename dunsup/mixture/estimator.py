@@ -19,19 +19,19 @@ from dunsup.engine.sampling import Sample
 from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.columns import reciprocal
 from dunsup.kmeans.seeding import SEEDINGS
-from dunsup.mixture.candidates import Candidate, ranked
+from dunsup.mixture.candidates import CRITERIA, Candidate, ranked, viable_among
 from dunsup.mixture.components import Components
 from dunsup.mixture.em import Space, climb, first_mixture
 from dunsup.mixture.given import given_start
 from dunsup.mixture.models import models_named
 from dunsup.mixture.screening import KEPT_BYTES
 from dunsup.mixture.search import Search, pilot_size, sample_size
+from dunsup.mixture.selection import selection_table
 from dunsup.mixture.space import space_for
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Output
 
 MOST_COMPONENTS = 2000
-_CRITERIA = ["bic", "icl", "aic"]
 
 
 @dataclass(repr=False, eq=False)
@@ -111,7 +111,7 @@ class GaussianMixture(SoftClusterer):
     def _check(self) -> None:
         self._sizes()
         models_named(self.covariance_type)
-        check_choice("criterion", self.criterion, _CRITERIA)
+        check_choice("criterion", self.criterion, CRITERIA)
         if isinstance(self.init, str):
             check_choice("init", self.init, ["auto", "kmeans", *SEEDINGS])
         check_count("n_init", self.n_init)
@@ -160,7 +160,7 @@ class GaussianMixture(SoftClusterer):
             candidates = self._from_given(training, search, sample, points, fold)
         else:
             rows = np.inf if first.complete else first.size
-            viable = _viable(candidates, len(points), search.n, d)
+            viable = viable_among(candidates, len(points), search.n, d)
             search.screen(points, rows, viable)
             search.conclude(sample, pilot, fold, viable)
             if not _winner(candidates, search):  # a regularised fit, with a warning, beats none
@@ -221,8 +221,8 @@ class GaussianMixture(SoftClusterer):
             "covariances_": covariances * slopes[:, :, None] * slopes[:, None, :],
             "cluster_sizes_": run.sizes[order],
             "log_likelihood_": best.total(n),
-            **{f"{criterion}_": best.score(criterion, n) for criterion in _CRITERIA},
-            "selection_": _selection(candidates, best, self.criterion, n),
+            **{f"{criterion}_": best.score(criterion, n) for criterion in CRITERIA},
+            "selection_": selection_table(candidates, best, self.criterion, n),
             "n_iter_": max(run.steps, min(1, self.max_iter)),
             "converged_": converged,
         }
@@ -273,44 +273,8 @@ class GaussianMixture(SoftClusterer):
         ]
 
 
-def _viable(candidates: list[Candidate], distinct: int, n: float, d: int) -> list[Candidate]:
-    """The candidates that are worth fitting. The others get their reason."""
-    for candidate in candidates:
-        if candidate.k > distinct:
-            candidate.failure = "more components than distinct rows"
-        elif candidate.k * candidate.model.least_rows(d) > n or (
-            not candidate.model.is_diagonal and distinct <= d
-        ):
-            candidate.failure = "too few rows for its covariances"
-    return [candidate for candidate in candidates if not candidate.failure]
-
-
 def _winner(candidates: list[Candidate], search: Search) -> Candidate | None:
     exact = (
         c for c in ranked(candidates, search.criterion, search.n) if c.rows == np.inf and c.run
     )
     return next(exact, None)
-
-
-def _selection(
-    candidates: list[Candidate], best: Candidate, criterion: str, n: float
-) -> pd.DataFrame:
-    others = sorted(ranked(candidates, criterion, n), key=lambda candidate: candidate.rows < np.inf)
-    others += [candidate for candidate in candidates if candidate.failure]
-    table = []
-    for candidate in [best, *(other for other in others if other is not best)]:
-        scored = candidate is best or not candidate.failure
-        scores = {name: candidate.score(name, n) if scored else np.nan for name in _CRITERIA}
-        table.append(
-            {
-                "covariance_type": candidate.model.name,
-                "n_components": candidate.k,
-                "n_parameters": candidate.parameters,
-                "log_likelihood": candidate.total(n) if scored else np.nan,
-                **scores,
-                "all_rows": candidate.rows == np.inf,
-                "rows": round(min(candidate.rows, n)),
-                "failure": candidate.failure,
-            }
-        )
-    return pd.DataFrame(table)

@@ -36,9 +36,8 @@ class Screening:
         return self.space.weight / self.space.unit
 
     def _climb(self, points: Points, mixture: Mixture, steps: int, tol: float) -> Run:
-        return climb(points.fold, [mixture], self.space, min(steps, self.steps), tol, self.strict)[
-            0
-        ]
+        steps = min(steps, self.steps)
+        return climb(points.fold, [mixture], self.space, steps, tol, self.strict)[0]
 
     def _merit(self, run: Run) -> tuple[bool, float]:
         return not run.flaw, run.log_likelihood
@@ -77,9 +76,8 @@ class Screening:
         def fit(points: Points, task: tuple[Candidate, list[Start]]) -> Run:
             return self._best_of(points, *task, tol)
 
-        unanimous = (
-            len(candidates) == 1
-        )  # if all its starts agree too, there is nothing to look for
+        # If the starts of a lone candidate all agree, there is nothing more to look for.
+        unanimous = len(candidates) == 1
         for k in sorted({candidate.k for candidate in candidates}):
             group = [candidate for candidate in candidates if candidate.k == k]
             cost = cost_of(group[-1], placed)

@@ -46,9 +46,8 @@ def space_for(points: Points, seen: Moments, factor: Array, reg_covar: float, fu
         )
         spread = scatter / points.weights.sum()
         spread += np.diag(1e-12 * (np.diag(spread) + scale))
-        whole[
-            np.diag(np.linalg.cholesky(spread)) ** 2 < np.maximum(10 * floor, 1e-10 * variance)
-        ] = 0.0
+        unexplained = np.diag(np.linalg.cholesky(spread)) ** 2
+        whole[unexplained < np.maximum(10 * floor, 1e-10 * variance)] = 0.0
     frame = frozen(padded(np.array([seen.mean, factor])))
     unit = 1.0 if seen.weight >= 2 else seen.weight / seen.rows
     return Space(frame, np.array([[ridge, whole], [ridge, diagonal]]), seen.weight, unit)

@@ -86,11 +86,9 @@ def split(
     mixture: Mixture, c: int, without: int | None, diagonal: bool, random: np.random.Generator
 ) -> Start:
     """A solution with component c cut in two along a random direction, and another left out."""
-    weights, means, covariances = (
-        mixture.scalars[0].copy(),
-        mixture.means,
-        _matrices(mixture, diagonal),
-    )
+    weights = mixture.scalars[0].copy()
+    means = mixture.means
+    covariances = _matrices(mixture, diagonal)
     direction = random.normal(size=means.shape[1])
     direction *= 0.7 / np.linalg.norm(direction)
     root = mixture.roots[c]

@@ -37,10 +37,8 @@ class _Differences:
             return np.asarray((rows != 0).T * batch.weights @ (rows != 0))
         found = np.zeros((rows.shape[1],) * 2)
         for first in range(0, len(rows), 512):
-            columns, weights = (
-                np.ascontiguousarray(rows[first : first + 512].T),
-                batch.weights[first : first + 512],
-            )
+            columns = np.ascontiguousarray(rows[first : first + 512].T)
+            weights = batch.weights[first : first + 512]
             factor = weights if self.name == "manhattan" else np.ones(len(weights))
             part = pairwise.to_points(
                 Ruler(FORMULAS[self.name], 0 * factor, factor, weights), columns, columns

@@ -9,10 +9,11 @@ import pandas as pd
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.engine.batch import Batch
-from dunsup.engine.resources import require_memory, serial_blas
+from dunsup.engine.blas import serial_blas
+from dunsup.engine.resources import require_memory
 from dunsup.errors import check_choice, warn
 from dunsup.kernels.jit import Array
-from dunsup.kernels.tiles import joined, pooled
+from dunsup.kernels.memory import joined, pooled
 from dunsup.pairwise.columns import between_columns
 from dunsup.pairwise.matrices import check_fits, full_matrix
 from dunsup.pairwise.measure import Measure
@@ -20,7 +21,8 @@ from dunsup.pairwise.metrics import check_metric, measure_for, metric_name, typi
 from dunsup.prepare.options import Options
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, Output, Step
-from dunsup.scoring.results import row_results, scan
+from dunsup.scoring.results import row_results
+from dunsup.scoring.scans import scan
 
 _LAZY = "Pass a Dask or Parquet input for a lazy matrix, or let an estimator sample the rows."
 _CHUNK = 4096

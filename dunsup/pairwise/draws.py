@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dunsup.engine.passes import Rows
 from dunsup.engine.points import distinct_rows
 from dunsup.engine.sampling import Sample
+from dunsup.engine.threads import in_slabs
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.matrices import in_slabs
 from dunsup.pairwise.measure import Measure
 
 
@@ -22,9 +23,9 @@ class Draw(NamedTuple):
     places: Array  # (m, 2)
 
     @classmethod
-    def of(cls, sample: Sample, measure: Measure, starts: Array) -> "Draw":
+    def of(cls, sample: Sample, measure: Measure, rows: Rows) -> "Draw":
         """The rows of a sample, weighted to stand for all rows."""
-        points = measure.points(sample.values, sample.positions(starts))
+        points = measure.points(sample.values, rows.positions(sample.places))
         return cls(sample.values, points, sample.weights, sample.places)
 
     def take(self, rows: Array) -> "Draw":

@@ -10,7 +10,7 @@ from dunsup.base import Clusterer, Fitted, check_enough_rows
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.errors import DataError, check_count
-from dunsup.kernels.tiles import joined
+from dunsup.kernels.memory import joined
 from dunsup.pairwise.draws import Draw, agreements, draws_from
 from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, incomparable_pairs
 from dunsup.pairwise.measure import Measure
@@ -21,7 +21,8 @@ from dunsup.pairwise.metrics import (
     metric_name,
     typing_of,
 )
-from dunsup.prepare.training import Training, Typing
+from dunsup.prepare.features import Typing
+from dunsup.prepare.training import Training
 
 #: The most rows in one sample, even where they would fit in memory: the time is quadratic.
 MOST_SAMPLE_ROWS = 100_000
@@ -145,7 +146,7 @@ class SampledClusterer(Clusterer):
         exact = size == training.moments.rows
         sample = training.sample(pool_size(size, draws))
         measure = measure_for(self.metric, training)
-        pool = Draw.of(sample, measure, training.rows.starts)
+        pool = Draw.of(sample, measure, training.rows)
         if measure.name == "precomputed":
             _check_matrix(training, measure, pool)
         found = [pool] if exact else draws_from(pool, size, draws, training.seed)
@@ -172,14 +173,11 @@ class SampledClusterer(Clusterer):
         sample = drawn.draws[best]
         medoids, m = fitted.pop("medoids_", None), len(sample.places)
         both = [sample] if medoids is None else [sample, medoids]
-        width = (
-            0 if drawn.measure.name == "precomputed" else None
-        )  # those rows are the whole matrix
-        places, values = (
-            joined([d.places for d in both]),
-            joined([d.values[:, :width] for d in both]),
-        )
-        positions = training.rows.starts[places[:, 0]] + places[:, 1]
+        # The rows of a precomputed matrix are too wide to keep.
+        width = 0 if drawn.measure.name == "precomputed" else None
+        places = joined([d.places for d in both])
+        values = joined([d.values[:, :width] for d in both])
+        positions = training.rows.positions(places)
         _, firsts, at = np.unique(positions, return_index=True, return_inverse=True)
         frame = training.original_rows(places[firsts], values[firsts])
         if medoids is not None:

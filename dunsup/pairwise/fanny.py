@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dunsup.engine.batch import Batch, RowBuffer
+from dunsup.engine.threads import in_slabs
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.matrices import in_slabs
 from dunsup.pairwise.measure import Measure
 
 

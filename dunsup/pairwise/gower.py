@@ -111,10 +111,8 @@ class Gower:
     def scales(self, training: Training, low: Array, high: Array) -> tuple[Array, Array, Array]:
         """Each feature's factor, weight, and whether it is asymmetric, given the ranges."""
         recipe, leaves = training.recipe, training.leaves
-        kinds, (given, _) = (
-            self.kinds(training.source, leaves),
-            self._given(training.source, leaves),
-        )
+        kinds = self.kinds(training.source, leaves)
+        (given, _) = self._given(training.source, leaves)
         weights = np.ones(recipe.width) if recipe.multiplier is None else recipe.multiplier.copy()
         factor = reciprocal(high - low)
         asymmetric = np.zeros(len(low), bool)

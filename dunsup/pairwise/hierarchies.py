@@ -69,7 +69,7 @@ class Hierarchy(SampledClusterer):
         fitted: Fitted = {"linkage_matrix_": linkage, "coefficient_": tree.coefficient(linkage)}
         leaves = Anchors(measure, draw.points, np.arange(len(masses), dtype=np.int32), masses)
         if nearest is not None and drawn.exact:
-            nearest.values[nearest.starts[draw.places[:, 0]] + draw.places[:, 1]] = leaves.numbers
+            nearest.values[training.rows.positions(draw.places)] = leaves.numbers
         if nearest is not None:
             fitted["_leaves"] = nearest.values
         elif not training.source.lazy:

@@ -1,27 +1,18 @@
 """Whole dissimilarity matrices, filled on threads, and refused if they cannot fit."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dunsup.engine.resources import require_memory
-from dunsup.engine.threads import in_threads
+from dunsup.engine.threads import in_slabs
 from dunsup.kernels import pairwise
 from dunsup.kernels.jit import Array
-from dunsup.kernels.tiles import pooled
+from dunsup.kernels.memory import pooled
 from dunsup.pairwise.measure import Measure
 
 _SLAB = 256
 SMALLER_SAMPLE = "Use a smaller sample_size: the other rows are assigned to the sample's clusters."
-
-
-def in_slabs(
-    work: Callable[[slice], Any], rows: int, row_cost: int, slab: int = _SLAB
-) -> list[Any]:
-    """Do `work` for runs of rows, on threads if there is enough of it."""
-    slabs = [slice(first, min(first + slab, rows)) for first in range(0, rows, slab)]
-    return in_threads(work, slabs) if rows * row_cost > 1_000_000 else list(map(work, slabs))
 
 
 def check_fits(rows: int, columns: int, cell_bytes: float, alternative: str) -> None:
@@ -49,7 +40,7 @@ def full_matrix(
         for first in range(slab.stop, n if mirrored else 0, _SLAB):
             matrix[first : first + _SLAB, slab] = matrix[slab, first : first + _SLAB].T
 
-    in_slabs(fill, n if m else 0, m * rows.shape[1])
+    in_slabs(fill, n if m else 0, m * rows.shape[1], _SLAB)
     return matrix
 
 

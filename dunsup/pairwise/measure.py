@@ -51,9 +51,8 @@ class Measure:
         """The kernels' ruler, and rows in the form that it applies to."""
         formula = FORMULAS[self.name]
         if self.name not in ("cosine", "correlation", "binary"):
-            return Ruler(
-                formula, self.shift, self.factor, self.weights, self.asymmetric, empty
-            ), list(arrays)
+            ruler = Ruler(formula, self.shift, self.factor, self.weights, self.asymmetric, empty)
+            return ruler, list(arrays)
         placed = [(rows - self.shift) * self.factor for rows in arrays]
         if self.name == "binary":
             d = len(self.shift)

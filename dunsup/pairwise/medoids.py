@@ -110,7 +110,7 @@ class KMedoids(SampledClusterer, CenterClusterer):
         fitted = {
             "_model": Anchors(measure, chosen.points, numbers),
             "medoids_": medoids,
-            "medoid_indices_": training.rows.starts[medoids.places[:, 0]] + medoids.places[:, 1],
+            "medoid_indices_": training.rows.positions(medoids.places),
             "cluster_sizes_": sizes[order],
             "mean_distances_": (costs / np.maximum(sizes, 1e-300))[order],
             "inertia_": float(costs.sum()),

@@ -9,8 +9,9 @@ from dunsup.errors import check_choice
 from dunsup.kernels.jit import Array
 from dunsup.pairwise.gower import Gower
 from dunsup.pairwise.measure import FORMULAS, Measure
+from dunsup.prepare.features import Typing
 from dunsup.prepare.options import Options
-from dunsup.prepare.training import Training, Typing
+from dunsup.prepare.training import Training
 
 
 def metric_name(metric: Any) -> str:

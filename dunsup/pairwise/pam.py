@@ -3,10 +3,10 @@
 import numpy as np
 
 from dunsup.engine.points import pick
-from dunsup.engine.threads import in_threads
+from dunsup.engine.threads import in_slabs, in_threads
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.pam import swap_medoids
-from dunsup.pairwise.matrices import in_slabs, square_matrix
+from dunsup.pairwise.matrices import square_matrix
 from dunsup.pairwise.measure import Measure
 
 #: Above this many rows, the search ends once this many starts all agree.
@@ -70,9 +70,8 @@ def recentred(
                 return measure.sums(rows[near[slab]], *given, 1)[0]
 
             if len(members):
-                medoids[c] = near[
-                    np.concatenate(in_slabs(costs, len(near), 10 * len(members))).argmin()
-                ]
+                totals = np.concatenate(in_slabs(costs, len(near), 10 * len(members)))
+                medoids[c] = near[totals.argmin()]
         if (medoids == before).all():
             break
     return medoids

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dunsup.engine.threads import in_slabs
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.matrices import in_slabs
 from dunsup.pairwise.measure import Measure
 
 

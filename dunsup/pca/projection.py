@@ -21,10 +21,8 @@ class Projection:
 
     def fits(self, d: int) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
-        return self.components.shape == (
-            len(self.spread),
-            d,
-        ) and self.mean.shape == self.factor.shape == (d,)
+        k = len(self.spread)
+        return self.components.shape == (k, d) and self.mean.shape == self.factor.shape == (d,)
 
     @cached_property
     def _directions(self) -> Array:

@@ -42,11 +42,9 @@ def linear_view(
 def plane_of(found: Inspection) -> Plane:
     """The view of an inspection's assigned rows that best keeps the model's own dissimilarities."""
     rows = found.groups > 0
-    values, weights, measure = (
-        found.values[rows].astype(float),
-        found.weights[rows],
-        measure_of(found.estimator),
-    )
+    values = found.values[rows].astype(float)
+    weights = found.weights[rows]
+    measure = measure_of(found.estimator)
     if measure.name == "euclidean" and values.shape[1] <= 1000:
         mean = np.average(values, 0, weights)
         covariance = (values - mean).T * weights @ (values - mean)

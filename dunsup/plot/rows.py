@@ -105,11 +105,9 @@ def centers(
     """
     estimator = require_clusterer(model, "This plot")
     if data is None and (means := _own_centers(estimator)) is not None:
-        names, sizes, unit = (
-            list(estimator.feature_names_in_),
-            estimator.cluster_sizes_,
-            "of the centres",
-        )
+        names = list(estimator.feature_names_in_)
+        sizes = estimator.cluster_sizes_
+        unit = "of the centres"
         gaps = means - np.average(means, 0, sizes)
         scores = gaps / np.sqrt(np.average(gaps**2, 0, sizes) + 1e-300)
         strength = np.average(gaps**2, 0, sizes) * estimator._recipe.factor**2

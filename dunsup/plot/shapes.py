@@ -58,6 +58,16 @@ def _draw(ax: Any, mean: Array, covariance: Array, levels: Sequence[float], colo
     ax.plot(*mean, "+", color=colour, markersize=9)
 
 
+def _draw_axes(ax: Any, pca: Any, center: Array, view: Array, level: float) -> None:
+    """Arrows along the first two components, out to the ellipse at `level`."""
+    reaches = np.sqrt(-2 * np.log(1 - level) * pca.explained_variance_[:2, None])
+    tips = center + reaches * pca.components_[:2] * reciprocal(pca._recipe.factor) @ view
+    arrow = {"arrowstyle": "->", "color": RED, "shrinkA": 0, "shrinkB": 0}
+    for number, tip in enumerate(tips, 1):
+        ax.annotate("", tip, center, arrowprops=arrow)
+        ax.annotate(f"PC{number}", tip, (4, 4), textcoords="offset points", color=RED)
+
+
 def ellipses(
     model: Any = None,
     data: Any = None,
@@ -103,22 +113,8 @@ def ellipses(
             ax.annotate(
                 str(c) * (len(means) > 1), center, (5, 5), textcoords="offset points", weight="bold"
             )
-        for j, vector in enumerate(getattr(estimator, "components_", ())[:2]):
-            step = (
-                vector
-                / np.where(estimator._recipe.factor > 0, estimator._recipe.factor, np.inf)
-                @ axes
-            )
-            tip = center + step * np.sqrt(
-                -2 * np.log(1 - max(levels)) * estimator.explained_variance_[j]
-            )
-            ax.annotate(
-                "",
-                tip,
-                center,
-                arrowprops={"arrowstyle": "->", "color": RED, "shrinkA": 0, "shrinkB": 0},
-            )
-            ax.annotate(f"PC{j + 1}", tip, (4, 4), textcoords="offset points", color=RED)
+        if hasattr(estimator, "components_"):
+            _draw_axes(ax, estimator, (means[0] - origin) @ axes, axes, max(levels))
         ax.set(xlabel=names[0], ylabel=names[1])
     ax.set_title(
         f"Ellipses hold {' and '.join(f'{level:.0%}' for level in levels)}", color=GREY, size=10

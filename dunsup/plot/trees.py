@@ -21,9 +21,8 @@ def _names(estimator: Any, data: Any, labels: Any) -> Any:
     if labels is None:
         return sample.index
     if not isinstance(labels, str):
-        return np.asarray(labels, object)[
-            slice(None) if len(labels) == len(sample) else estimator.sample_indices_
-        ]
+        labels = np.asarray(labels, object)
+        return labels if len(labels) == len(sample) else labels[estimator.sample_indices_]
     if data is None:
         if labels not in sample:
             raise DataError(f"The model does not hold the column {labels!r}. Pass the data too.")
@@ -50,10 +49,8 @@ def dendrogram(
     lines, colours = [], []
     for step, (a, b) in enumerate(linkage[:, :2].astype(int).tolist()):
         node = n + step
-        slots[node], owners[node] = (
-            (slots[a] + slots[b]) / 2,
-            owners[a] if owners[a] == owners[b] else -1,
-        )
+        slots[node] = (slots[a] + slots[b]) / 2
+        owners[node] = owners[a] if owners[a] == owners[b] else -1
         if step >= hidden:
             top = heights[node] = linkage[step, 2]
             for child in (a, b):

@@ -1,7 +1,7 @@
 """Choosing the features, and refusing the columns that would give a meaningless fit."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 
 import pyarrow as pa
 
@@ -10,7 +10,10 @@ from dunsup.data.source import Source, check_unique
 from dunsup.data.vectors import MOST_FEATURES
 from dunsup.errors import DataError
 from dunsup.prepare.options import Options
+from dunsup.prepare.recipe import Recipe
 
+#: For a method that takes more than numbers: the inputs' kinds, and any levels that are given.
+Typing = Callable[[Source, Sequence[Leaf]], tuple[list[str], dict[str, pa.Array]]]
 _IDENTIFIER = re.compile(r"id|.*_id|unnamed: \d+", re.IGNORECASE)
 _HOLDS = {"time": "dates or times", "category": "text or categories", "number": "numbers"}
 
@@ -42,6 +45,36 @@ def choose_features(leaves: Leaves, options: Options, weight_columns: list[str])
     return chosen
 
 
+def first_recipe(
+    finder: Leaves, leaves: list[Leaf], options: Options, typing: Typing | None
+) -> Recipe:
+    """As much of the recipe as the columns' names and types tell."""
+    source, one_hot = finder.source, finder.positions(leaves, options.one_hot, "one_hot")
+    kinds, levels = typing(source, leaves) if typing else ([leaf.kind for leaf in leaves], {})
+    for j, leaf in enumerate(leaves):
+        if j in one_hot:
+            check_kind(source, leaf, ("category", "number", "boolean", "time"))
+            kinds[j] = "category"
+            continue
+        if options.columns is None:
+            _check_not_identifier(source, leaf)
+        if not typing:
+            check_kind(source, leaf, ("number", "boolean"))
+    for j in finder.positions(leaves, options.log, "log"):
+        if kinds[j] != "number":
+            raise DataError(f"log names {leaves[j].name!r}, which is not a numeric feature.")
+    return Recipe(
+        inputs=tuple(leaf.name for leaf in leaves),
+        kinds=tuple(kinds),
+        missing="keep" if typing and options.missing == "error" else options.missing,
+        unknown=options.unknown,
+        vectors={leaf.vector: leaf.length for leaf in leaves if leaf.length},
+        array_width=None if source.named else len(source.roles),
+        levels=levels,
+        one_hot=one_hot,
+    )
+
+
 def example(source: Source, leaf: Leaf) -> str:
     """One of a column's values, for a message."""
     values = field_of(source.peek(leaf.column), leaf.path).drop_null()
@@ -56,7 +89,7 @@ def is_identifier(leaf: Leaf) -> bool:
     return bool(pa.types.is_integer(leaf.type) and _IDENTIFIER.fullmatch(leaf.name))
 
 
-def check_not_identifier(source: Source, leaf: Leaf) -> None:
+def _check_not_identifier(source: Source, leaf: Leaf) -> None:
     """Refuse an identifier that `columns=None` swept in."""
     if is_identifier(leaf):
         raise DataError(

@@ -50,7 +50,7 @@ def fetch_rows(
 
     It takes a pass, unless their `values` are at hand.
     """
-    positions = rows.starts[places[:, 0]] + places[:, 1]
+    positions = rows.positions(places)
     if isinstance(source, FrameSource) and not source.lazy:
         return source.frame[source.labels(columns)].iloc[positions]
     if values is not None or not columns:
@@ -68,9 +68,5 @@ def column_at(source: Source, column: str, positions: Array) -> Array:
         raise DataError("The data has fewer rows than the model was fitted on.")
     blocks = np.searchsorted(rows.starts, positions, "right") - 1
     places = np.column_stack([blocks, positions - rows.starts[blocks]])
-    return np.array(
-        pa.concat_tables(rows.digest(_Fetcher(chunks, places, [column]), "Fetching rows"))[
-            0
-        ].to_pylist(),
-        object,
-    )
+    pieces = rows.digest(_Fetcher(chunks, places, [column]), "Fetching rows")
+    return np.array(pa.concat_tables(pieces)[0].to_pylist(), object)

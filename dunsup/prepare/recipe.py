@@ -9,7 +9,7 @@ import numpy as np
 from dunsup.errors import DataError, listed
 from dunsup.kernels.columns import all_finite, reciprocal
 from dunsup.kernels.jit import Array
-from dunsup.kernels.tiles import aligned, taken
+from dunsup.kernels.memory import aligned, taken
 
 #: The NaN that stands for "an earlier step dropped this row". It passes through NumPy, pandas
 #: and Dask, and between float32 and float64, so a later step can tell it from a missing value.

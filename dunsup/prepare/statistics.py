@@ -28,10 +28,8 @@ def with_fill(recipe: Recipe, sums: Array, weights: Array) -> Recipe:
     if empty := [repr(recipe.names[j]) for j in np.flatnonzero(weights == 0)]:
         raise DataError(f"There are no values to take a mean of in {listed(empty)}. Leave it out.")
     fill = sums / weights
-    for j, kind in enumerate(recipe.kinds):
-        if (
-            kind == "category" and j not in recipe.one_hot
-        ):  # levels have no mean, so Gower skips them
+    for j, kind in enumerate(recipe.kinds):  # levels have no mean, so Gower skips them
+        if kind == "category" and j not in recipe.one_hot:
             fill[recipe.origins == j] = np.nan
     return replace(recipe, fill=fill)
 

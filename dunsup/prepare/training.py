@@ -1,6 +1,6 @@
 """The rows of one fit, and the recipe that is learned from them in as few passes as can be."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any, Self
@@ -10,26 +10,23 @@ import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.encode import Encoder
-from dunsup.data.select import Leaf, Leaves
+from dunsup.data.select import Leaves
 from dunsup.data.source import Source
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.engine.merging import Summariser
 from dunsup.engine.passes import Rows
-from dunsup.engine.sampling import Draw, Sample, uniform_draw
+from dunsup.engine.sampling import Sample, Sampler, uniform_sampler
 from dunsup.errors import DataError, DunsupWarning, listed
 from dunsup.kernels.jit import Array
 from dunsup.prepare import statistics
 from dunsup.prepare.binding import BatchReader, Binding, encoder_for
-from dunsup.prepare.features import check_kind, check_not_identifier, choose_features
+from dunsup.prepare.features import Typing, choose_features, first_recipe
 from dunsup.prepare.fetching import fetch_rows
 from dunsup.prepare.levels import MOST_LEVELS, MOST_ONE_HOT_LEVELS, LevelReader
 from dunsup.prepare.moments import Moments, moments
 from dunsup.prepare.options import Options, check_options, seed_of
-from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.weights import WeightedChunks, Weights
 
-#: For a method that takes more than numbers: the inputs' kinds, and any levels that are given.
-Typing = Callable[[Source, Sequence[Leaf]], tuple[list[str], dict[str, pa.Array]]]
 #: Work that rides on the survey pass. It gets each batch that has rows, and its moments.
 Rider = Callable[[Batch, Moments], Any]
 
@@ -72,45 +69,9 @@ class Training:
         finder = Leaves(source)
         self._weights = Weights(source, sample_weight)
         self.leaves = choose_features(finder, options, self._weights.columns)
-        self.recipe = self._first_recipe(finder, typing)
+        self.recipe = first_recipe(finder, self.leaves, options, typing)
         self.rows, self._chunks = self._open()
         self._learn(finder)
-
-    def _positions(self, finder: Leaves, given: Any, where: str) -> tuple[int, ...]:
-        if given is None:
-            return ()
-        chosen = {leaf.name for leaf in finder.among(self.leaves, given, where)}
-        return tuple(j for j, leaf in enumerate(self.leaves) if leaf.name in chosen)
-
-    def _first_recipe(self, finder: Leaves, typing: Typing | None) -> Recipe:
-        options, source = self._options, self.source
-        one_hot = self._positions(finder, options.one_hot, "one_hot")
-        kinds, levels = typing(source, self.leaves) if typing else ([], {})
-        kinds = ["category" if j in one_hot else kind for j, kind in enumerate(kinds)]
-        for j, leaf in enumerate(self.leaves):
-            if j in one_hot:
-                check_kind(source, leaf, ("category", "number", "boolean", "time"))
-            elif options.columns is None:
-                check_not_identifier(source, leaf)
-            if not typing:
-                if j not in one_hot:
-                    check_kind(source, leaf, ("number", "boolean"))
-                kinds.append("category" if j in one_hot else leaf.kind)
-        for j in self._positions(finder, options.log, "log"):
-            if kinds[j] != "number":
-                raise DataError(
-                    f"log names {self.leaves[j].name!r}, which is not a numeric feature."
-                )
-        return Recipe(
-            inputs=tuple(leaf.name for leaf in self.leaves),
-            kinds=tuple(kinds),
-            missing="keep" if typing and options.missing == "error" else options.missing,
-            unknown=options.unknown,
-            vectors={leaf.vector: leaf.length for leaf in self.leaves if leaf.length},
-            array_width=None if source.named else len(source.roles),
-            levels=levels,
-            one_hot=one_hot,
-        )
 
     def _open(self, width: int = 1) -> tuple[Rows, WeightedChunks]:
         """Before the levels are known, an encoder can say what to read, but cannot encode it."""
@@ -141,7 +102,9 @@ class Training:
             self._require_rows(sum(self.rows.lengths) > weightless, weightless)
             self.recipe = statistics.with_fill(self.recipe, sums, weights)
         if options.log is not None:
-            self.recipe = replace(self.recipe, logged=self._positions(finder, options.log, "log"))
+            self.recipe = replace(
+                self.recipe, logged=finder.positions(self.leaves, options.log, "log")
+            )
         if options.clip is not None:
             size = min(1_000_000, max(20_000, (1 << 23) // self.recipe.width))
             self._look("Finding quantiles", pilot=size)
@@ -149,7 +112,7 @@ class Training:
         if options.column_weights:
             weights = np.ones(len(self.leaves))
             for name, weight in options.column_weights.items():
-                weights[list(self._positions(finder, name, "column_weights"))] = weight
+                weights[list(finder.positions(self.leaves, name, "column_weights"))] = weight
             self.recipe = replace(self.recipe, multiplier=weights[self.recipe.origins])
         if options.normalize:
             if options.scale:
@@ -201,7 +164,7 @@ class Training:
         most = self.rows.most_rows
         draw = None
         if pilot and most is not None and (most <= pilot or not self.weighted):
-            draw = uniform_draw(pilot, most, most, self.seed)
+            draw = uniform_sampler(pilot, most, most, self.seed)
         seen, missing, weightless, carried, drawn = self.rows.fold(_Survey(rider, draw), label)
         if missing is not None and missing.any() and self.recipe.missing == "error":
             absent = [leaf.column for leaf, n in zip(self.leaves, missing, strict=False) if n]
@@ -257,7 +220,7 @@ class Training:
         pilot, seen = self._pilot, self.moments
         enough = pilot is not None and seen.rows > size and pilot.size >= 0.75 * size
         if pilot is None or not (pilot.complete or enough):
-            draw: Draw = uniform_draw(size, seen.rows, seen.weight, self.seed)
+            draw: Sampler = uniform_sampler(size, seen.rows, seen.weight, self.seed)
             pilot = self._pilot = self.rows.fold(draw, "Sampling").sample()
         return pilot.head(size)
 

@@ -60,10 +60,8 @@ class Weights:
     def open(self, request: Request) -> tuple[Rows, WeightedChunks]:
         """The source's rows, and the reader of their chunks. `request` must include `columns`."""
         blocks, opener = self._source.blocks(request)
-        rows, chunks = (
-            Rows(blocks),
-            WeightedChunks(opener, request.columns, next(iter(self.columns), None)),
-        )
+        rows = Rows(blocks)
+        chunks = WeightedChunks(opener, request.columns, next(iter(self.columns), None))
         if self._beside is None:
             return rows, chunks
         if not blocks.exact:

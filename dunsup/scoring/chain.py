@@ -87,10 +87,8 @@ class Chain:
         self, source: Source, others: Sequence[str], counted: Sequence[str] = ()
     ) -> Request:
         """The same, followed by other columns. Those that are only `counted` may be dictionaries."""
-        request, more = (
-            self.request(),
-            sum(_floats_in(source.type_of(name)) for name in set(others)),
-        )
+        request = self.request()
+        more = sum(_floats_in(source.type_of(name)) for name in set(others))
         columns = tuple(dict.fromkeys([*request.columns, *others]))
         categories = request.categories - set(others) | set(counted)
         return Request(
