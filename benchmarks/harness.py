@@ -15,13 +15,13 @@ def timed(work):
     return time.perf_counter() - began, result
 
 
-def best_time(work, repeats=4):
+def best_time(work, repeats=4, seconds_allowed=6):
     """The best time after a warm-up, and the last result. Long work is repeated less."""
     seconds, result = timed(work)
     if seconds > 30:  # a warm-up is lost in a run this long
         return seconds, result
     times = []
-    while len(times) < repeats * (5 if seconds < 0.02 else 1) and sum(times) < 6:
+    while len(times) < repeats * (5 if seconds < 0.02 else 1) and sum(times) < seconds_allowed:
         del result
         seconds, result = timed(work)
         times.append(seconds)

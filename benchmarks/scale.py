@@ -11,8 +11,9 @@ from distributed import Client, LocalCluster
 
 import dunsup as du
 from benchmarks import lakes
-from benchmarks.harness import best_time, peak_memory
+from benchmarks.harness import best_time, peak_memory, timed
 from dunsup.engine.batch import Batch
+from dunsup.engine.passes import Blocks, Rows
 from dunsup.pca.tsqr import scatter_alone
 
 MODELS = {
@@ -56,7 +57,7 @@ def workers_against_threads():
     def measure(where):
         for name, model in MODELS.items():
             fit = partial(eval(model, {"du": du}).fit, lake_for(name, 20_000_000))
-            seconds[name, where] = best_time(fit, 2)[0]
+            seconds[name, where] = best_time(fit, seconds_allowed=30)[0]
 
     measure("threads")
     for workers in (1, 2):
@@ -71,6 +72,10 @@ def workers_against_threads():
         )
 
 
+def tiny_block(part, block):
+    yield Batch(np.random.default_rng(block).random((50, 20)), block=block, length=50)
+
+
 def many_blocks():
     def fit(blocks):
         rows = da.ones((blocks * 50, 20), chunks=(50, 20)).map_blocks(
@@ -80,14 +85,21 @@ def many_blocks():
         du.PCA().fit(rows)
         return (time.perf_counter() - began) / blocks * 1e3
 
+    def lake_pass(blocks):
+        """Blocks that are plain values, as a lake's are, with next to nothing to read."""
+        rows = Rows(Blocks([None] * blocks, [50] * blocks, True, True), tiny_block)
+        return timed(partial(rows.fold, scatter_alone, ""))[0] / blocks * 1e3
+
     with local_cluster(2) as cluster, Client(cluster):
         fit(50)
+        of_lakes = [lake_pass(blocks) for blocks in (1000, 10_000)]
         on_workers = [fit(blocks) for blocks in (1000, 10_000)]
         with dask.config.set(scheduler="threads"):
             on_threads = [fit(blocks) for blocks in (1000, 10_000)]
     print(
-        "ms a block at 1,000 and 10,000 blocks: threads {:.2f}, {:.2f}; workers {:.2f}, {:.2f}".format(
-            *on_threads, *on_workers
+        "ms a block at 1,000 and 10,000 blocks: a Dask array on threads {:.2f}, {:.2f}, and on workers "
+        "{:.2f}, {:.2f}; a lake on workers {:.2f}, {:.2f}".format(
+            *on_threads, *on_workers, *of_lakes
         )
     )
     for blocks in (1000, 10_000):
