@@ -2,8 +2,9 @@
 
 import itertools
 import math
+import queue
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
@@ -67,10 +68,9 @@ class Cluster:
         tasks = self._dealt(graph.tasks | marks, [] if inputs else graph.visits)
         roots, kept, watched = self.client.get(tasks, keys, sync=False)
         try:
-            tree, pending = MergeTree(), set(watched)
-            for root in roots:  # one at a time, since summaries can be large
-                self._await(root, roots, pending, tick)
-                tree.add(root.result())
+            tree = MergeTree()
+            for root in self._as_done(roots, set(watched), tick):
+                tree.add(root.result())  # one at a time, since summaries can be large
             return tree, kept
         except BaseException as error:
             self.release(kept)
@@ -108,21 +108,23 @@ class Cluster:
         needs = {name: set[str]() for name in layers} | {"rest": set(layers)}
         return HighLevelGraph(layers | {"rest": MaterializedLayer(tasks)}, needs)
 
-    def _await(self, root: Any, roots: list[Any], pending: set[Any], tick: Any) -> None:
-        """Wait for one root. It ticks off the `pending` marks, and raises any root's error."""
-        from distributed import wait
-
+    def _as_done(self, roots: list[Any], marks: set[Any], tick: Any) -> Iterator[Any]:
+        """Each root once it has a result or an error. Meanwhile it ticks off the `marks`."""
+        arrivals, left = queue.SimpleQueue[Any](), len(roots)
+        for root in roots:
+            root.add_done_callback(arrivals.put)
         patience, staffed = float(setting("worker-timeout") or _PATIENCE), time.monotonic()
-        while not root.done():
-            with suppress(TimeoutError):
-                wait(root, timeout=0.25 if pending else 1)
-                return
-            for failed in (each for each in roots if each.status == "error"):
-                failed.result()
-            for mark in [mark for mark in pending if mark.done()]:
-                pending.remove(mark)
+        while left:
+            arrived = None
+            with suppress(queue.Empty):
+                arrived = arrivals.get(timeout=0.25 if marks else 2)
+            for mark in [mark for mark in marks if mark.done()]:
+                marks.remove(mark)
                 tick()
-            if self.client.status == "running" and self.client.nthreads():
+            if arrived is not None:
+                yield arrived
+                left, staffed = left - 1, time.monotonic()
+            elif self.client.status == "running" and self.client.nthreads():
                 staffed = time.monotonic()
             elif time.monotonic() - staffed > patience:
                 raise TimeoutError(
