@@ -57,6 +57,7 @@ class Cluster:
         """As for threads. The visits stay on the workers, who recompute any that they lose."""
         from dask.task_spec import Task, TaskRef
         from distributed import KilledWorker
+        from distributed.comm import CommClosedError
 
         graph = graph_for(jobs, summarise, inputs, _MOST_ROOTS)
         # Watching the leaves themselves would hold every summary until the end of the pass.
@@ -79,7 +80,7 @@ class Cluster:
                     "Several workers died on the same block, most likely for lack of memory. Give them "
                     "more, or fewer threads, or set a smaller cache with dunsup.configure."
                 ) from error
-            if isinstance(error, CancelledError):
+            if isinstance(error, CancelledError | CommClosedError):
                 raise ConnectionError(
                     f"The scheduler was lost, or cancelled the work: {error}"
                 ) from error
