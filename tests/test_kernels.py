@@ -63,6 +63,8 @@ def test_column_kernels_match_numpy(n, d, k, dtype):
     expected = [weights @ gaps, weights @ gaps**2, rows.min(axis=0), rows.max(axis=0)]
     assert_allclose(column_sums(rows, weights), expected, atol=1e-9)
     assert_array_equal(row_major(np.asfortranarray(rows)[n // 3 :]), rows[n // 3 :])
+    tall = np.tile(rows, (6000 // rows.size + 64, 1))
+    assert_array_equal(row_major(np.asfortranarray(tall)[1:]), tall[1:])
     assert_array_equal(side_by_side(list(rows.T), dtype), rows)
     assert all_finite(rows)
     rows.flat[rng.integers(rows.size)] = [np.nan, np.inf][k % 2]

@@ -22,7 +22,7 @@ from dunsup.kernels.simd import (
 from dunsup.kernels.tiles import whole_octets
 from dunsup.kernels.transpose import weave
 
-_FEW_ROWS = 64
+_FEW_ROWS, _FEW_VALUES = 64, 6000
 
 
 def all_finite(rows: Array) -> bool:
@@ -55,7 +55,8 @@ def side_by_side(columns: Sequence[Array], dtype: Any) -> Array:
 def row_major(rows: Array) -> Array:
     """`rows` in C order. Many times quicker than NumPy on a tall column-major array."""
     n, d = rows.shape
-    if rows.flags.c_contiguous or n < _FEW_ROWS or rows.strides[0] != rows.itemsize:
+    is_small = n < _FEW_ROWS or rows.size < _FEW_VALUES
+    if rows.flags.c_contiguous or is_small or rows.strides[0] != rows.itemsize:
         return np.ascontiguousarray(rows)
     return _woven(rows.ctypes.data + rows.strides[1] * np.arange(d), n, rows.dtype)
 

@@ -48,7 +48,8 @@ class Scatter:
         if self.gram is None:
             return self.factor
         # A constant column has a row of zeros, which a pivot of 1 lets through the factorisation.
-        constant = np.diag(self.gram.diagonal() == 0)
+        diagonal = self.gram.diagonal()
+        constant = 0.0 if diagonal.all() else np.diag(diagonal == 0)
         upper = np.linalg.cholesky(self.gram + constant).T - constant
         return np.vstack([upper, self.factor]) if len(self.factor) else upper
 

@@ -1,10 +1,10 @@
 """Row results in the form that suits the input: NumPy for memory, and lazy for lazy."""
 
-import operator
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -105,12 +105,16 @@ class Unique:
         return self._call(*partition)
 
 
-def _lake_partition(finish: Finish, opener: Callable[[Any], Iterator[Any]], pieces: Any) -> Any:
-    """Results meet their rows here, by position, and never by a join."""
+def _lake_partition(finish: Finish, opener: Opener, pieces: Any, positions: range) -> Any:
+    return finish(opener(pieces), lambda: pd.RangeIndex(positions))
+
+
+def _filtered_partition(finish: Finish, opener: Any, pieces: Any, _: range) -> Any:
+    """The reader numbers the rows before it filters them."""
     positions = []
 
     def chunks() -> Iterator[Chunk]:
-        for table in opener(pieces):
+        for table in replace(opener, numbered=True)(pieces):
             positions.append(table.column(-1).to_numpy())
             yield table.remove_column(table.num_columns - 1)
 
@@ -122,22 +126,23 @@ def _frame_partition(finish: Finish, opener: Opener, frame: pd.DataFrame) -> Any
 
 
 def lazy_frame(source: Source, request: Request, finish: Finish, meta: Any) -> Any:
-    """A Dask frame or series with a partition for each block of a Dask frame or a lake."""
+    """A Dask frame or series with a partition for each block of a Dask frame or a lake.
+
+    Results meet their rows in one task, by position, and never by a join.
+    """
     import dask.dataframe as dd
+    from dask.task_spec import Task
 
     if isinstance(source, DaskFrameSource):
         work = Unique(_frame_partition, finish, source.opener(request))
         meta.index = source.layout.index[:0]
         return source.frame.map_partitions(work, meta=meta, enforce_metadata=False)
     blocks, opener = source.blocks(request)
-    opener = replace(opener, numbered=True)  # type: ignore[type-var]
-    ends = np.cumsum(blocks.most_rows).tolist()  # type: ignore[arg-type]
-    meta.index = pd.Index(np.empty(0, np.int64))
-    return dd.from_map(
-        operator.call,
-        [Unique(_lake_partition, finish, opener, part) for part in blocks.parts],
-        meta=meta,
-        divisions=(0, *ends[:-1], max(ends[-1] - 1, 0)),
-        label="dunsup",
-        enforce_metadata=False,
-    )
+    edges = list(accumulate((n or 0 for n in blocks.most_rows), initial=0))
+    name, tasks = f"dunsup-{uuid.uuid4().hex}", {}
+    partition = _lake_partition if blocks.exact else _filtered_partition
+    for j, part in enumerate(blocks.parts):
+        positions = range(edges[j], edges[j + 1])
+        tasks[name, j] = Task((name, j), Unique(partition, finish, opener, part, positions))
+    meta.index = pd.RangeIndex(0)
+    return dd.from_graph(tasks, meta, (*edges[:-1], max(edges[-1] - 1, 0)), list(tasks), "dunsup")
