@@ -16,6 +16,7 @@ from dunsup.data.vectors import floats, vector_matrix
 from dunsup.errors import DataError
 from dunsup.kernels.columns import row_major, side_by_side
 from dunsup.kernels.jit import Array
+from dunsup.kernels.memory import joined
 
 #: The code of a value that is not among the levels: far from them all, even on an ordinal scale.
 UNSEEN = -1e15
@@ -52,7 +53,7 @@ def codes(values: pa.ChunkedArray, levels: pa.Array, name: str) -> Array:
             if indices.null_count:
                 indices = indices.cast(pa.int32()).fill_null(-1)
             parts.append(table.take(indices.to_numpy()))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return joined(parts)
     values = as_levels(values)
     if values.type != levels.type and not pa.types.is_null(values.type):
         if is_text(values.type) != is_text(levels.type) and len(levels):

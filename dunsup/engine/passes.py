@@ -96,7 +96,7 @@ class Rows:
         cache, parts = self._cache, self.blocks.parts
         wanted = cache.allowances()
         jobs = [
-            Job(read_kept, run.start, [cache.held[run]] * len(run))
+            Job(read_kept, run.start, [cache.held[run]] * len(run), 0)
             if run in cache.held
             else Job(self._read, run.start, parts[run.start : run.stop], wanted.get(run, 0))
             for run in cache.runs

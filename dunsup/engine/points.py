@@ -89,7 +89,7 @@ def distinct_rows(values: Array, scale: Array) -> tuple[Array, Array]:
     return order[is_new], groups
 
 
-def pick(chances: Array, count: int, random: np.random.Generator) -> Array:
-    """`count` row numbers, drawn with replacement in proportion to `chances`."""
+def pick(chances: Array, random: np.random.Generator) -> int:
+    """One row number, drawn in proportion to `chances`."""
     ends = chances.cumsum()
-    return np.minimum(ends.searchsorted(random.random(count) * ends[-1], "right"), len(ends) - 1)
+    return min(int(ends.searchsorted(random.random() * ends[-1], "right")), len(ends) - 1)

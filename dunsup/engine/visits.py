@@ -20,7 +20,7 @@ class Job(NamedTuple):
     read: Reader
     first: int  # the number of its first block
     parts: Sequence[Any]  # one for each block
-    allowance: int = 0  # the bytes of batches that it may keep for later passes
+    allowance: int  # the bytes of batches that it may keep for later passes
 
 
 @dataclass(frozen=True)

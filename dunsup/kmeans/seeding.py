@@ -8,6 +8,7 @@ from dunsup.engine.batch import Batch, unit_weights
 from dunsup.engine.points import Points
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.lloyd import rows_by_cost
+from dunsup.kernels.memory import joined
 from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.ward import ward_merge
 from dunsup.kmeans.lloyd import Rule, descend
@@ -35,7 +36,7 @@ class Oversampling:
 def squares_to(points: Points, centers: Array, factor: Array) -> Array:
     """(m,) squared distances to the nearest centre."""
     parts = points.fold(lambda batch: [nearest_squares(batch.values, centers, factor)[1]])
-    return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts))
+    return joined(parts)
 
 
 def _oversample(points: Points, squares: Array, count: int, random: np.random.Generator) -> Array:

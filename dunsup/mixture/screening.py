@@ -143,15 +143,11 @@ class Screening:
             ]
             for other in smaller * 2:
                 options.append(
-                    starts.split(
-                        other, int(pick(other.scalars[0], 1, random)[0]), None, diagonal, random
-                    )
+                    starts.split(other, pick(other.scalars[0], random), None, diagonal, random)
                 )
             for _ in range(3):
-                gone = int(
-                    volumes.argmin() if candidate.failure else pick(weights**-0.5, 1, random)[0]
-                )
-                cut = int(pick(weights * (np.arange(k) != gone), 1, random)[0])
+                gone = int(volumes.argmin()) if candidate.failure else pick(weights**-0.5, random)
+                cut = pick(weights * (np.arange(k) != gone), random)
                 options.append(starts.split(mixture, cut, gone, diagonal, random))
             return self._best_of(points, candidate, options, tol)
 

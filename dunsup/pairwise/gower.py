@@ -112,7 +112,7 @@ class Gower:
         """Each feature's factor, weight, and whether it is asymmetric, given the ranges."""
         recipe, leaves = training.recipe, training.leaves
         kinds = self.kinds(training.source, leaves)
-        (given, _) = self._given(training.source, leaves)
+        given, _ = self._given(training.source, leaves)
         weights = np.ones(recipe.width) if recipe.multiplier is None else recipe.multiplier.copy()
         factor = reciprocal(high - low)
         asymmetric = np.zeros(len(low), bool)

@@ -19,7 +19,7 @@ def _seeds(matrix: Array, weights: Array, k: int, random: np.random.Generator) -
     free = np.ones(len(matrix))
     for c in range(k):
         chances = weights * gaps * free
-        (medoids[c],) = pick(chances if chances.any() else free, 1, random)
+        medoids[c] = pick(chances if chances.any() else free, random)
         gaps = matrix[medoids[c]] if c == 0 else np.minimum(gaps, matrix[medoids[c]])
         free[medoids[c]] = 0
     return medoids
