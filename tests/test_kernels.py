@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -149,3 +150,26 @@ def test_rows_are_drawn_by_cost_and_never_without_any():
     for share, rows in draws.items():
         assert rows_by_cost(weights, costs, np.array([share, share])).tolist() == rows
     assert not len(rows_by_cost(weights, frozen(costs * 0), np.array([0.5])))
+
+
+def test_a_changed_helper_is_compiled_afresh(tmp_path):
+    folder = tmp_path / "dunsup/kernels"
+    folder.mkdir(parents=True)
+    shutil.copy(ROOT / "dunsup/kernels/jit.py", folder)
+    (folder / "__init__.py").touch(), (folder.parent / "__init__.py").touch()
+    (folder / "outer.py").write_text(
+        "from dunsup.kernels.inner import inner\nfrom dunsup.kernels.jit import kernel\n"
+        "@kernel\ndef outer():\n    return inner()\n"
+    )
+    script = "from dunsup.kernels.outer import outer; print(outer(), len(outer.stats.cache_hits))"
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+
+    def run(answer):
+        (folder / "inner.py").write_text(
+            f"from dunsup.kernels.jit import helper\n@helper\ndef inner():\n    return {answer}\n"
+        )
+        command = [sys.executable, "-B", "-c", script]
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+
+    assert [run(1), run(1), run(2)] == [["1", "0"], ["1", "1"], ["2", "0"]]
+    assert len(list(folder.rglob("*.nbi"))) == 1
