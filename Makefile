@@ -20,7 +20,7 @@ demo: .venv/.demo
 	$(BIN)/dunsup kmeans $(FLIGHTS) -k 2:8 --out $(OUT)/kmeans
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 # Needs root, and Debian's iproute2, openssh-server, slurm-wlm and munge. A part skips without its own.
 test-cluster: .venv/.cluster-tests

@@ -15,6 +15,8 @@ SUITES = [
     "pairwise",
     "evaluate",
     "reading",
+    "stores",
+    "formats",
     "scale",
     "spark",
     "surface",

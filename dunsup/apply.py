@@ -10,14 +10,19 @@ import numpy as np
 import pyarrow as pa
 
 from dunsup.base import steps_of
+from dunsup.data.formats.delta_output import DeltaOutput
+from dunsup.data.frames import FrameSource
 from dunsup.data.inputs import as_source
-from dunsup.data.output import OutputFolder, PartWriter
+from dunsup.data.output import Output, ParquetOutput
+from dunsup.data.parts import PartWriter
 from dunsup.data.select import names_in
-from dunsup.data.source import Opener
+from dunsup.data.source import Opener, Source
 from dunsup.engine.batch import Digest
 from dunsup.engine.passes import Rows
-from dunsup.errors import DataError
-from dunsup.scoring.attach import Attachment, attached_frame
+from dunsup.errors import DataError, check_choice
+from dunsup.scoring.attach import AttachedTables, Attachment, attached_frame
+
+_OUTPUTS: dict[str, type[Output]] = {"parquet": ParquetOutput, "delta": DeltaOutput}
 
 
 class Written(NamedTuple):
@@ -88,11 +93,13 @@ def write(
     *,
     partition_by: str | Sequence[str] | None = None,
     overwrite: bool | str = False,
+    format: str = "parquet",
     storage_options: dict[str, Any] | None = None,
 ) -> Written:
-    """Write what `augment` gives as a Parquet folder, in one pass.
+    """Write what `augment` gives as a Parquet folder or a Delta table, in one pass.
 
-    The folder may not overlap the input. If the write fails, earlier output stays whole.
+    The folder may not overlap the input. If the write fails, earlier output stays whole. Of two
+    writers that would replace the same rows, one is refused with `FileExistsError`.
 
     Parameters
     ----------
@@ -103,7 +110,10 @@ def write(
         Columns of the input, or "cluster", to split the output into `name=value` folders.
     overwrite : bool or "partitions"
         True replaces the files that dunsup wrote there, and no others. "partitions" replaces
-        only the partitions that this call writes.
+        only the partitions that this call writes, as the input's own keys tell them: with
+        `partition_by=["month", "cluster"]`, whole months.
+    format : {"parquet", "delta"}
+        "delta" publishes the rows in one commit, so that no reader sees a part of them.
     storage_options : dict, optional
         Passed to fsspec. By default, those of a `Dataset` on the same kind of store.
 
@@ -120,22 +130,57 @@ def write(
     ...     du.write(du.KMeans(2).fit(rows), rows, folder)
     Written(rows=3, unassigned=0, clusters={0: 2, 1: 1})
     """
-    source, url, keys = as_source(data), os.fspath(path), names_in(partition_by)
-    attachment = Attachment(steps_of(model), source, keep, prefix, vector, keys)
-    if set(keys) >= {*attachment.kept, *attachment.results}:
+    source = as_source(data)
+    output = open_output(source, path, partition_by, overwrite, format, storage_options)
+    return write_to(output, model, source, keep, prefix, vector, {})
+
+
+def open_output(
+    source: Source,
+    path: str | os.PathLike[str],
+    partition_by: Any,
+    overwrite: bool | str,
+    format: str,
+    storage_options: dict[str, Any] | None = None,
+) -> Output:
+    """Check the target of a `write`, and note what it holds now."""
+    check_choice("format", format, list(_OUTPUTS))
+    url, keys = os.fspath(path), names_in(partition_by, source)
+    options = storage_options or source.options_for(url)
+    return _OUTPUTS[format](url, source.locations(), overwrite, keys, options)
+
+
+def write_to(
+    output: Output,
+    model: Any,
+    source: Source,
+    keep: Any,
+    prefix: str,
+    vector: str | None,
+    beside: dict[str, bytes | None],
+) -> Written:
+    """`write`, with the files `beside` the folder written or removed in the same commit."""
+    if output.columns is not None and keep is None and isinstance(source, FrameSource):
+        # Whether one month's rows have a plain range as their index is a matter of chance.
+        source = type(source)(source.frame, "index" in output.columns)
+    attachment = Attachment(steps_of(model), source, keep, prefix, vector, output.partition_by)
+    if set(output.partition_by) >= {*attachment.kept, *attachment.results}:
         raise DataError("partition_by takes every column, and would leave none for the files.")
-    storage_options = storage_options or source.options_for(url)
-    folder = OutputFolder(url, source.locations(), overwrite, keys, storage_options)
-    blocks, opener = source.blocks(attachment.request)
+    tables = AttachedTables(attachment, source, output.stored_type)
+    blocks, opener = source.blocks(tables.request)
+    rows = Rows(blocks)
     try:
-        folder.begin()
-        rows = Rows(blocks)
-        counts, moves = rows.digest(_BlockWriter(opener, attachment, folder.writer), "Writing")
+        writer = output.begin(tables.schema, attachment.results)
+        try:
+            counts, parts = rows.digest(_BlockWriter(opener, tables, writer), "Writing")
+        except (OSError, DataError):
+            output.check_no_rival()
+            raise
         if not sum(rows.lengths):  # an empty result must never replace a full one
             raise DataError(f"The data has no rows, so nothing was written.{source.why_empty()}")
-        folder.commit(moves)
+        output.commit(parts, beside)
     finally:
-        folder.end()
+        output.end()
     unassigned = counts.pop(-1, 0)
     return Written(sum(rows.lengths), unassigned, dict(sorted(counts.items())))
 
@@ -143,21 +188,19 @@ def write(
 @dataclass(frozen=True)
 class _BlockWriter:
     open: Opener
-    attachment: Attachment
+    tables: AttachedTables
     write: PartWriter
 
     def __call__(self, part: Any, block: int) -> Iterator[Digest]:
         counts: Counter[int] = Counter()
-        lengths = []
 
         def tables() -> Iterator[pa.Table]:
-            for table in map(self.attachment, self.open(part)):
-                counts.update(_tally(table[self.attachment.results[0]]))
-                lengths.append(len(table))
+            for table in map(self.tables, self.open(part)):
+                counts.update(_tally(table[self.tables.attachment.results[0]]))
                 yield table
 
-        moves = self.write(tables(), block)
-        yield Digest(sum(lengths), (counts, moves))
+        parts = self.write(tables(), block)
+        yield Digest(sum(part.rows for part in parts), (counts, parts))
 
 
 def _tally(first_result: pa.ChunkedArray) -> dict[int, int]:

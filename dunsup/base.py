@@ -74,14 +74,27 @@ class Estimator(Options, BaseEstimator):
         self.n_samples_: int = training.moments.rows
         self.n_dropped_: int = training.n_dropped
         self.n_passes_: int = training.rows.passes
-        self.n_features_in_: int = recipe.array_width or recipe.width
-        self.feature_names_in_: Array = np.array(recipe.names, object)
         self.warnings_: list[str] = [str(warning) for warning in training.warnings]
         self.__dict__.update(fitted)
         self._finish(training)
         for warning in training.warnings:
             warn(warning)
         return self
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """(inputs,) the columns that the model reads, with an entry for each element of a vector."""
+        return np.array(self._recipe.inputs, object)
+
+    @property
+    def n_features_in_(self) -> int:
+        """How many columns an array must have to be scored."""
+        return self._recipe.array_width or len(self._recipe.inputs)
+
+    @property
+    def feature_names_(self) -> Array:
+        """(features,) the names after one-hot expansion: the columns of centres and components."""
+        return np.array(self._recipe.names, object)
 
     def _fitted(self) -> Fitted:
         """Everything that `fit` set."""

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from dunsup.data.output import check_apart
+from dunsup.data.lineage import check_apart
 from dunsup.data.storage import locate, shown, write_whole
 from dunsup.engine.merging import Summariser
 from dunsup.engine.points import Fold

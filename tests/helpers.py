@@ -122,3 +122,24 @@ def without_notice(text):
 def put(path, **columns):
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table(columns), path)
+
+
+def rows_of(data, keep=None):
+    """Every row, as `write` would see it."""
+    from dunsup.data.inputs import as_source
+    from dunsup.data.source import Request
+
+    source = as_source(data)
+    blocks, opener = source.blocks(Request(tuple(keep or source.roles), 8, 64))
+    return pa.concat_tables(table for part in blocks.parts for table in opener(part))
+
+
+def ids_of(data, filters=None, **options):
+    """The sorted `id` of the rows that pass."""
+    import dunsup as du
+
+    return sorted(rows_of(du.Dataset(data, filters=filters, **options), ["id"])["id"].to_pylist())
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -11,17 +11,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dunsup as du
-from tests.helpers import ABC, write_lake
+from tests.helpers import ABC, contents, write_lake
 from tests.test_inputs import TABLES
 
 
 @pytest.fixture
 def model(shops):
     return du.KMeans(3, columns=ABC).fit(shops)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("kind", TABLES)

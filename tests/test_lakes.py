@@ -1,9 +1,7 @@
 import datetime
 import decimal
 import json
-import sys
 
-import deltalake
 import duckdb
 import numpy as np
 import pandas as pd
@@ -11,25 +9,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dunsup as du
-from dunsup.data.inputs import as_source
-from dunsup.data.source import Request
-from tests.helpers import ABC, SHARED, any_units, needs_shared, put
+from tests.helpers import ABC, SHARED, any_units, needs_shared, put, rows_of
 
 pytestmark = [any_units, pytest.mark.filterwarnings("ignore:.*(were dropped|is constant)")]
 LAKES = SHARED / "lakes"
 CASES = json.loads((LAKES / "manifest.json").read_text())["cases"] if LAKES.exists() else []
-
-
-def rows_of(data, keep=None):
-    """Every row, as `write` would see it."""
-    source = as_source(data)
-    blocks, opener = source.blocks(Request(tuple(keep or source.roles), 8, 64))
-    return pa.concat_tables(table for part in blocks.parts for table in opener(part))
 
 
 @needs_shared
@@ -114,33 +101,6 @@ def test_only_data_files_are_read_and_in_natural_order(tmp_path):
         rows_of(lake)
 
 
-@pytest.fixture(scope="module")
-def numbers(tmp_path_factory):
-    frame = pd.DataFrame(
-        {"n": pd.array([*range(40), None], "Int64"), "f": [*np.arange(40) / 4, np.nan]}
-    )
-    frame["p"] = np.arange(41) % 3
-    frame.to_parquet(
-        path := tmp_path_factory.mktemp("numbers"), partition_cols=["p"], row_group_size=4
-    )
-    return path
-
-
-conditions = st.tuples(
-    st.sampled_from("nfp"),
-    st.sampled_from(["<", "<=", "==", "!=", ">", ">="]),
-    st.sampled_from([-1, 0, 1, 2.5, 9, 39]),
-)
-
-
-@given(st.lists(st.lists(conditions, min_size=1, max_size=3), min_size=1, max_size=2))
-def test_filters_keep_the_rows_that_sql_would(numbers, filters):
-    where = " or ".join(" and ".join(f"{c} {o} {v}" for c, o, v in group) for group in filters)
-    expected = duckdb.sql(f"select n from read_parquet('{numbers}/*/*') where {where}").fetchall()
-    found = rows_of(du.Dataset(numbers, filters=filters), ["n"])["n"].to_pylist()
-    assert sorted(found, key=str) == sorted((n for (n,) in expected), key=str)
-
-
 def test_filters_and_columns_spare_what_they_rule_out(tmp_path):
     table = pa.table({"a": np.arange(300.0), "unused": np.arange(300.0)})
     pq.write_table(table, path := tmp_path / "t.parquet", row_group_size=100)
@@ -199,7 +159,7 @@ def test_drift_is_reconciled_across_all_files(tmp_path):
         "t_b": 2 / 3,
         "late": 8,
     }
-    assert dict(zip(pca.feature_names_in_, pca.mean_, strict=True)) == pytest.approx(means)
+    assert dict(zip(pca.feature_names_, pca.mean_, strict=True)) == pytest.approx(means)
     with pytest.raises(du.DataError, match="a.parquet has no column 'late'"):
         du.PCA(columns="late").fit(tmp_path)
     put(tmp_path / "k=4/d.parquet", x=["text"], late=[1])
@@ -214,46 +174,12 @@ def test_a_ragged_list_is_an_error(tmp_path):
         du.PCA().fit(tmp_path)
 
 
-@pytest.fixture
-def delta(tmp_path):
-    old = pa.table({"x": [100.0, 200], "k": ["007", "7"]})
-    deltalake.write_deltalake(path := tmp_path / "tables/delta", old, partition_by=["k"])
-    new = pa.table({"x": [1.0, 2, 3, 4, 5], "k": ["7", "7", "1", "a/b %20", None]})
-    deltalake.write_deltalake(path, new, mode="overwrite")
-    deltalake.DeltaTable(path).delete("x = 2")
-    return path
-
-
-def test_only_a_delta_tables_live_rows_count(delta):
-    expected = {1: "7", 3: "1", 4: "a/b %20", 5: None}
-    for spelling in (delta, f"{delta}/*/*.parquet", f"{delta}/**", delta.parent):
-        table = rows_of(spelling)
-        assert dict(zip(table["x"].to_pylist(), table["k"].to_pylist(), strict=True)) == expected
-    assert rows_of(delta / "k=7").to_pylist() == [{"x": 1, "k": "7"}]
-
-
-def test_delta_is_refused_when_it_cannot_be_honoured(delta, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "deltalake", None)
-        with pytest.raises(du.DataError, match='Delta table.*"delta" extra'):
-            rows_of(delta)
-    protocol = {
-        "minReaderVersion": 3,
-        "minWriterVersion": 7,
-        "readerFeatures": ["deletionVectors"],
-        "writerFeatures": ["deletionVectors"],
-    }
-    (delta / f"_delta_log/{3:020}.json").write_text(json.dumps({"protocol": protocol}) + "\n")
-    with pytest.raises(du.DataError, match="deletionVectors"):
-        rows_of(delta)
-
-
 @pytest.mark.parametrize("part", ["", "/data", "/data/*.parquet", "/.."])
 @pytest.mark.parametrize(
     ("name", "mark"),
     [("Iceberg", "metadata/v1.metadata.json"), ("Hudi", "data/.hoodie/hoodie.properties")],
 )
-def test_iceberg_and_hudi_are_refused(tmp_path, name, mark, part):
+def test_a_bare_iceberg_folder_and_hudi_are_refused(tmp_path, name, mark, part):
     put(tmp_path / "table/data/a.parquet", x=[1.0])
     (tmp_path / "table" / mark).parent.mkdir(), (tmp_path / "table" / mark).write_text("{}")
     with pytest.raises(du.DataError, match=f"{name} table.*Export"):
@@ -275,7 +201,8 @@ def test_partitioned_output_stays_text_and_in_its_folder(tmp_path):
     frame = pd.DataFrame({"x": np.arange(9.0), "k": keys, "row": range(9)})
     du.write(du.PCA(columns="x").fit(frame), frame, out := tmp_path / "deep/out", partition_by="k")
     assert all(path.parent.parent == out for path in tmp_path.rglob("*.parquet"))
-    assert rows_of(out).sort_by("row")["k"].to_pylist() == keys
+    assert rows_of(out).sort_by("row")["k"].to_pylist() == [key or None for key in keys]
+    assert not (out / "k=").exists()  # Spark would reject the whole table
     by_duckdb = duckdb.sql(f"select k from read_parquet('{out}/*/*') order by row").fetchall()
     assert (
         [k for (k,) in by_duckdb][:4]
@@ -311,7 +238,6 @@ def test_a_monthly_job_replaces_only_its_partitions(shops, tmp_path):
         model,
         shops.query("group == 1")[:5],
         out,
-        keep="id",
         partition_by="group",
         overwrite="partitions",
     )

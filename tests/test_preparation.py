@@ -45,7 +45,8 @@ def test_the_steps_run_in_order_and_are_reused(messy, tmp_path, missing, scale, 
         3, log="a", clip=(0.05, 0.9), one_hot="k*", column_weights={"b": 0.5, "kind": 2}, **options
     ).fit(write_lake(messy, tmp_path, files=3))
     expected = by_hand(messy, **options)
-    assert pca.feature_names_in_.tolist() == ["a", "b", "kind_x", "kind_y", "kind_z"]
+    assert pca.feature_names_.tolist() == ["a", "b", "kind_x", "kind_y", "kind_z"]
+    assert (pca.feature_names_in_.tolist(), pca.n_features_in_) == (["a", "b", "kind"], 3)
     assert pca.n_samples_ == len(expected)
     scores = pd.DataFrame(du.PCA(3).fit_transform(expected), expected.index).reindex(messy.index)
     assert_allclose(pca.transform(messy[:40]), scores[:40], atol=1e-9)
@@ -103,7 +104,7 @@ def test_dropped_rows_stay_in_the_output(messy):
 def test_levels_come_from_the_rows_that_are_used(messy):
     messy.loc[0, "kind"] = "only beside a gap"
     pca = du.PCA(one_hot="kind", missing="drop", scale=True).fit(messy)
-    assert len(pca.feature_names_in_) == 5 and np.isnan(pca.transform(messy)[0]).all()
+    assert len(pca.feature_names_) == 5 and np.isnan(pca.transform(messy)[0]).all()
 
 
 def test_unknown_levels():

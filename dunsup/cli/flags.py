@@ -26,7 +26,7 @@ class Input:
     data: Annotated[
         list[str],
         Argument(
-            help="Parquet files, folders, globs or URLs; a Delta table; or a CSV file.",
+            help="Parquet or CSV files, folders, globs or URLs; a Delta table; or an Iceberg metadata file.",
             metavar="DATA...",
         ),
     ]
@@ -36,6 +36,15 @@ class Input:
             "Input",
             "Use only these rows, as in 'month<=6' or 'origin in JFK,LGA'. Repeats as AND.",
             metavar="TEST",
+        ),
+    ] = None
+    version: Annotated[
+        int | None,
+        flag(
+            "Input",
+            "A Delta table's version, or an Iceberg snapshot's id.",
+            "--version",
+            metavar="N",
         ),
     ] = None
     delimiter: Annotated[
@@ -160,6 +169,9 @@ class Output:
     vector: Annotated[
         str | None, flag("Output", "Pack PCA scores into one list column.", metavar="NAME")
     ] = None
+    format: Annotated[
+        Literal["parquet", "delta"], flag("Output", "delta publishes the rows in one commit.")
+    ] = "parquet"
     partition_by: Annotated[
         list[str] | None, _names("Output", "Split the rows into name=value folders.")
     ] = None

@@ -1,49 +1,60 @@
 """What the commands do: read, fit, print and write."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import pandas as pd
 
 import dunsup
-from dunsup.apply import through
+from dunsup.apply import open_output, through, write_to
 from dunsup.base import estimators_of
 from dunsup.cli import parsing, printing
 from dunsup.cli.flags import Input, Machine, Output, Preparation
+from dunsup.data.commits import MODEL, REPORT, ROWS
 from dunsup.data.inputs import as_source
-from dunsup.data.output import OutputFolder, check_apart
+from dunsup.data.lineage import check_apart
 from dunsup.data.select import match_columns
 from dunsup.data.source import Source
-from dunsup.data.storage import locate, shown, written_after
+from dunsup.data.storage import locate, shown
 from dunsup.saving.archive import packed
-
-MODEL, ROWS, REPORT = "model.dunsup", "rows", "report.html"
 
 
 @contextmanager
-def _opened(given: Input, output: Output, machine: Machine, files: list[str]) -> Iterator[Source]:
-    """The data, once it is known that the output can be written: a long fit must not be wasted."""
+def _opened(
+    given: Input, output: Output, machine: Machine, files: list[str]
+) -> Iterator[tuple[Source, Any]]:
+    """The data and any target, once that is known to be writable: a long fit must not be wasted."""
     with dunsup.configure(cache=machine.cache, threads=machine.threads):
         filters = [parsing.condition(text) for text in given.where or ()]
-        text = {
-            name: getattr(given, name) for name in ("delimiter", "decimal", "encoding", "header")
-        }
-        source = as_source(dunsup.Dataset(given.data, filters=filters, **text))
+        names = ("version", "delimiter", "decimal", "encoding", "header")
+        options = {name: getattr(given, name) for name in names}
+        source = as_source(dunsup.Dataset(given.data, filters=filters, **options))
         match_columns(source, parsing.names(output.keep), "--keep")
+        target = None
         if output.out is not None:
             keys = parsing.names(output.partition_by) or []
-            match_columns(
+            own = match_columns(
                 source, [k for k in keys if k != f"{output.prefix}cluster"], "--partition-by"
             )
-            OutputFolder(_place(output, ROWS), source.locations(), _overwrite(output), keys)
+            if output.overwrite_partitions and not own:
+                raise ValueError(
+                    "--overwrite-partitions needs --partition-by with a column of the input."
+                )
+            target = open_output(
+                source, _place(output, ROWS), keys, _overwrite(output), output.format
+            )
             for url in (_place(output, name) for name in files):
                 check_apart(url, source.locations())
                 filesystem, path = locate(url, None)
+                if filesystem.isdir(path):
+                    raise IsADirectoryError(
+                        f"{shown(url)} is a folder. Move it, or choose another --out."
+                    )
                 if filesystem.exists(path) and not _overwrite(output):
                     raise FileExistsError(f"{shown(url)} exists. Pass --overwrite to replace it.")
         with dunsup.cluster(machine.cluster) if machine.cluster else nullcontext():
-            yield source
+            yield source, target
 
 
 def _place(output: Output, name: str) -> str:
@@ -55,26 +66,21 @@ def _overwrite(output: Output) -> bool | str:
 
 
 def _write(
-    model: Any, source: Source, output: Output, files: dict[str, bytes], weight: str | None
+    model: Any,
+    source: Source,
+    target: Any,
+    output: Output,
+    files: dict[str, bytes],
+    weight: str | None,
 ) -> dict[str, Any]:
     """The rows, the report and any other files appear together, or not at all."""
     if output.report:
         from dunsup.reporting.page import rendered
 
         files = files | {REPORT: rendered(model, source, None, None, weight)}
-    with ExitStack() as drafts:
-        for name, content in files.items():
-            drafts.enter_context(written_after(_place(output, name), content))
-        written = dunsup.write(
-            model,
-            source,
-            _place(output, ROWS),
-            parsing.names(output.keep),
-            output.prefix,
-            output.vector,
-            partition_by=parsing.names(output.partition_by),
-            overwrite=_overwrite(output),
-        )
+    stale: dict[str, bytes | None] = {REPORT: None} if output.overwrite else {}  # of the old rows
+    keep = parsing.names(output.keep)
+    written = write_to(target, model, source, keep, output.prefix, output.vector, stale | files)
     if not output.json:
         unassigned = (
             f", of which {written.unassigned:,} are unassigned" if written.unassigned else ""
@@ -105,7 +111,7 @@ def fit(
     if choose and not is_range:
         raise ValueError("--choose needs a range of k to choose from, such as -k 2:10.")
     sizes = own.pop(size) if choose or (is_range and size == "n_clusters") else None
-    with _opened(given, output, machine, [MODEL, REPORT]) as source:
+    with _opened(given, output, machine, [MODEL, REPORT]) as (source, target):
         steps = [getattr(dunsup, name)(**own, **shared)]
         if pca is not None:
             first = dunsup.PCA(parsing.number_or_word(pca, "--pca"), **shared)
@@ -126,7 +132,9 @@ def fit(
         for estimator in () if output.json else estimators:
             printing.print_fit(estimator)
         if output.out is not None:
-            result["written"] = _write(model, source, output, {MODEL: packed(model)}, weight)
+            result["written"] = _write(
+                model, source, target, output, {MODEL: packed(model)}, weight
+            )
     if output.json:
         printing.print_json(result)
 
@@ -136,8 +144,8 @@ def apply(path: str, given: Input, output: Output, machine: Machine) -> None:
     if output.out is None:
         raise ValueError("apply needs --out, the folder to write the rows to.")
     model = dunsup.load(path)
-    with _opened(given, output, machine, [REPORT]) as source:
-        written = _write(model, source, output, {}, None)
+    with _opened(given, output, machine, [REPORT]) as (source, target):
+        written = _write(model, source, target, output, {}, None)
     if output.json:
         printing.print_json({"written": written})
     elif written["clusters"]:

@@ -10,7 +10,7 @@ from dunsup.cli.flags import Preparation, Sampling
 _TEST = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>|\snot in\s|\sin\s)\s*(.*)", re.DOTALL)
 _PARAMETER = re.compile(
     r"\b(columns|exclude|missing|one_hot|unknown|scale|overwrite|prefix|keep|partition_by|solver"
-    r"|max_iter|sample_size|metric|linkage|fuzziness|delimiter|decimal|encoding|covariance_type|header|checkpoint)"
+    r"|max_iter|sample_size|metric|linkage|fuzziness|delimiter|decimal|encoding|covariance_type|header|checkpoint|format|version)"
     r"=(\[[^]]*\]|'[^']*'|[\w]+|)"
 )
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dunsup.data.conversion import native
+from dunsup.data.graphs import graph_of, shuffles_in
 from dunsup.data.lineage import files_read_by
 from dunsup.data.source import Opener, Request, Role, Source, even_cuts
 from dunsup.engine.passes import Blocks
@@ -74,7 +76,12 @@ class DaskArraySource(ArraySource):
             if array.dtype.kind != "O":
                 raise DataError(f"The array holds {array.dtype}, and numbers are needed.")
             array = array.astype(float)
+        array = array.astype(native(array.dtype))
         super().__init__(array.rechunk({1: -1}) if array.numblocks[1] > 1 else array)
+
+    @property
+    def collection(self) -> Any:
+        return self.array
 
     def peek(self, column: str) -> pa.ChunkedArray:
         return pa.chunked_array([self.array.blocks[0].compute()[:100, int(column[1:])]])
@@ -82,15 +89,10 @@ class DaskArraySource(ArraySource):
     def blocks(self, request: Request) -> tuple[Blocks, Opener]:
         counts = [None if np.isnan(n) else int(n) for n in self.array.chunks[0]]
         graph, parts = graph_of(self.array)
-        return Blocks(parts, counts, None not in counts, True, graph), self.opener(request)
+        blocks = Blocks(
+            parts, counts, None not in counts, True, graph, ordered=not shuffles_in(graph)
+        )
+        return blocks, self.opener(request)
 
     def locations(self) -> Sequence[str]:
         return files_read_by(self.array)
-
-
-def graph_of(collection: Any) -> tuple[dict[Any, Any], list[Any]]:
-    """The optimised graph of a Dask collection, and a reference to each of its partitions."""
-    from dask.task_spec import TaskRef
-
-    delayed = np.ravel(collection.to_delayed())
-    return dict(delayed[0].dask), [TaskRef(part.key) for part in delayed]

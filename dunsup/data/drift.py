@@ -1,27 +1,23 @@
-"""One type for a column that files, or folder names, store in different ways."""
+"""One type for a column that files store in different ways."""
 
-import re
 from collections.abc import Collection
 
 import pyarrow as pa
 
-from dunsup.data.kinds import is_list, is_text
-
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+from dunsup.data.kinds import is_list, is_text, value_type
 
 
 def _plain(type_: pa.DataType) -> pa.DataType:
     """The type without what is only a matter of storage."""
-    if pa.types.is_dictionary(type_):
-        return _plain(type_.value_type)
-    return pa.string() if is_text(type_) else type_
+    return pa.string() if is_text(value_type(type_)) else value_type(type_)
 
 
 def common_type(types: Collection[pa.DataType]) -> pa.DataType | None:
     """The narrowest type that holds the values of them all, or None if there is none."""
     known = [type_ for type_ in types if not pa.types.is_null(type_)] or [pa.null()]
     plain = [_plain(type_) for type_ in known]
+    if any(map(pa.types.is_timestamp, plain)):
+        plain = [pa.timestamp("s") if pa.types.is_date(type_) else type_ for type_ in plain]
     if all(pa.types.is_timestamp(type_) for type_ in plain):
         zone = next((type_.tz for type_ in plain if type_.tz), None)  # INT96 is UTC, unmarked
         plain = [pa.timestamp(type_.unit, zone) for type_ in plain]
@@ -39,13 +35,3 @@ def common_type(types: Collection[pa.DataType]) -> pa.DataType | None:
     if all(pa.types.is_dictionary(type_) for type_ in known):
         return pa.dictionary(pa.int32(), common, all(type_.ordered for type_ in known))
     return common
-
-
-def partition_type(values: Collection[str]) -> pa.DataType:
-    """Integers if every folder's value would be written back the same way, and else text."""
-    return pa.int64() if all(_INTEGER.fullmatch(value) for value in values) else pa.string()
-
-
-def are_numbers(values: Collection[str]) -> bool:
-    """Whether these distinct texts stand for as many distinct numbers, unlike 007 beside 7."""
-    return all(map(_NUMBER.fullmatch, values)) and len(set(map(float, values))) == len(values)

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dunsup.data.kinds import FLOAT_IDS, is_text, kind_of
+from dunsup.data.conversion import as_text
+from dunsup.data.kinds import FLOAT_IDS, is_text, kind_of, value_type
 from dunsup.data.select import Leaf, field_of
 from dunsup.data.source import Chunk, Request, as_table
 from dunsup.data.vectors import floats, vector_matrix
@@ -34,11 +35,12 @@ def as_levels(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         return pc.if_else(pc.is_nan(values), None, pc.add(values, 0.0))  # so that -0.0 is 0.0
     if pa.types.is_integer(type_):
         return values.cast(pa.int64(), safe=False)
-    return (
-        values
-        if pa.types.is_boolean(type_) or pa.types.is_null(type_)
-        else values.cast(pa.string())
-    )
+    return values if pa.types.is_boolean(type_) or pa.types.is_null(type_) else as_text(values)
+
+
+def comparable(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Values whose distinct ones Arrow can find, which it cannot for intervals, UUIDs and the like."""
+    return as_text(values) if isinstance(values.type, pa.BaseExtensionType) else values
 
 
 def codes(values: pa.ChunkedArray, levels: pa.Array, name: str) -> Array:
@@ -69,10 +71,17 @@ def codes(values: pa.ChunkedArray, levels: pa.Array, name: str) -> Array:
 
 def seconds(values: pa.ChunkedArray) -> Array:
     """Times, dates and durations in seconds, whatever unit stores them."""
-    if pa.types.is_date(values.type):
-        values = values.cast(pa.timestamp("s"), safe=False)
-    ticks = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
-    return floats(ticks) / _PER_SECOND[values.type.unit]
+    type_ = values.type
+    ticks = floats(values.cast(f"int{type_.bit_width}")).astype(float)
+    infinite = (
+        np.abs(ticks) >= 2.0 ** (type_.bit_width - 1) - 1
+    )  # as DuckDB and PostgreSQL store it
+    ticks[infinite] *= np.inf
+    return (
+        ticks * 86_400
+        if pa.types.is_date32(type_)
+        else ticks / _PER_SECOND[getattr(type_, "unit", "ms")]
+    )
 
 
 class _Run(NamedTuple):
@@ -136,10 +145,12 @@ class Encoder:
                 if len(self._runs) == 1:
                     return row_major(matrix.astype(self.dtype, copy=False))
                 found += list(matrix.T)
+            elif levels is None:
+                found.append(_numbers(values, leaf))
             else:
-                found.append(
-                    _numbers(values, leaf) if levels is None else codes(values, levels, leaf.name)
-                )
+                if leaf.kind == "number" and is_text(leaf.type) and not is_text(levels.type):
+                    values = values.cast(pa.float64())  # these numbers had no quotes at fit
+                found.append(codes(values, levels, leaf.name))
         return side_by_side(found, self.dtype)
 
     def unseen_value(self, chunk: Chunk, name: str, row: int) -> object:
@@ -154,7 +165,7 @@ def _numbers(values: pa.ChunkedArray, leaf: Leaf) -> Array:
         return values.to_numpy()
     if leaf.kind == "time":
         return seconds(values)
-    if values.type != leaf.type and kind_of(values.type) not in ("number", "boolean"):
+    if values.type != leaf.type and kind_of(value_type(values.type)) not in ("number", "boolean"):
         raise DataError(
             f"Column {leaf.name!r} starts with numbers and goes on with values like "
             f"{values.drop_null()[0].as_py()!r}. Convert it to one type."

@@ -8,11 +8,23 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dunsup.data.arrays import graph_of
+from dunsup.data.conversion import computable, converted, from_pandas, native
+from dunsup.data.drift import common_type
+from dunsup.data.graphs import graph_of, shuffles_in
+from dunsup.data.kinds import is_text, kind_of
 from dunsup.data.lineage import files_read_by
-from dunsup.data.source import Chunk, Opener, Request, Role, Source, check_unique, even_cuts
+from dunsup.data.source import (
+    Chunk,
+    Opener,
+    Request,
+    Role,
+    Source,
+    check_unique,
+    even_cuts,
+    label_name,
+)
 from dunsup.engine.passes import Blocks
-from dunsup.errors import DataError
+from dunsup.kernels.jit import Array
 
 _PEEK_ROWS = 1000
 #: For each requested name: the frame's own label for the column, or its level of the index.
@@ -30,6 +42,9 @@ class TableSource(Source):
 
     def __init__(self, table: pa.Table, locations: Sequence[str] = ()) -> None:
         check_unique(table.column_names)
+        if not all(map(pa.types.is_primitive, table.schema.types)):
+            columns = list(map(computable, table.columns))
+            table = pa.table(columns, table.column_names, metadata=table.schema.metadata)
         self.table = table
         self.roles = dict.fromkeys(table.column_names, "data")
         self.roles.update(dict.fromkeys(stored_index(table.schema), "index"))
@@ -61,20 +76,15 @@ def _values(frame: pd.DataFrame, role: Role, label: Any) -> Any:
     return frame.index.get_level_values(label) if role == "index" else frame[label]
 
 
-def _to_arrow(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
-    plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
-    if isinstance(values.dtype, pd.SparseDtype):
-        values = np.asarray(values)
-    try:
-        return pa.array(values.to_numpy() if plain else values, from_pandas=not plain)
-    except (pa.ArrowException, OverflowError) as error:
-        raise DataError(
-            f"Column {name!r} does not hold values of one type ({error}). Convert it with "
-            "astype(), or leave it out with exclude=."
-        ) from None
+def _column(frame: pd.DataFrame, label: tuple[Role, Any], type_: pa.DataType | None) -> Any:
+    """Python objects are given the `type_` of the whole column, whatever these rows hold."""
+    values = from_pandas(_values(frame, *label))
+    return converted(values, type_) if type_ is not None and is_text(type_) else values
 
 
-def _frame_chunks(labels: Labels, batch_rows: int, frame: pd.DataFrame) -> Iterator[Chunk]:
+def _frame_chunks(
+    labels: Labels, objects: dict[str, pa.DataType], batch_rows: int, frame: pd.DataFrame
+) -> Iterator[Chunk]:
     if all(role == "data" for role, _ in labels.values()):
         wanted = [label for _, label in labels.values()]
         frame = frame if wanted == frame.columns.tolist() else frame[wanted]
@@ -84,8 +94,12 @@ def _frame_chunks(labels: Labels, batch_rows: int, frame: pd.DataFrame) -> Itera
             for rows in even_cuts(len(frame), batch_rows):
                 yield (frame.iloc[rows] if len(frame) > batch_rows else frame).to_numpy()
             return
-    arrays = [_to_arrow(name, _values(frame, *label)) for name, label in labels.items()]
+    arrays = [_column(frame, label, objects.get(name)) for name, label in labels.items()]
     yield from _table_chunks(batch_rows, pa.table(arrays, names=list(labels)))
+
+
+def _type_in(frame: pd.DataFrame, label: tuple[Role, Any]) -> pa.DataType:
+    return from_pandas(_values(frame, *label)).type
 
 
 class FrameSource(Source):
@@ -93,40 +107,67 @@ class FrameSource(Source):
 
     lazy = False
 
-    def __init__(self, frame: Any, layout: pd.DataFrame | None = None) -> None:
-        layout = frame if layout is None else layout
+    def __init__(self, frame: Any, with_index: bool | None = None) -> None:
+        """`with_index` settles whether an index that has no name counts."""
+        layout = self._layout(frame)
         self.frame = frame
         columns = layout.columns.tolist()
-        check_unique([str(label) for label in columns])
-        self._dtypes = dict(zip(map(str, columns), layout.dtypes.tolist(), strict=True))
+        check_unique(names := list(map(label_name, columns)))
+        self._dtypes = dict(zip(names, layout.dtypes.tolist(), strict=True))
+        self._objects: dict[str, pa.DataType] = {}  # the types of columns of Python objects
         self._labels: Labels = {}
         index = layout.index
-        if not isinstance(index, pd.RangeIndex) or index.name is not None:
+        if with_index is None:
+            with_index = not isinstance(index, pd.RangeIndex)
+        if with_index or index.names != [None]:
             for level, label in enumerate(index.names):
                 unnamed = "index" if index.nlevels == 1 else f"level_{level}"
-                name = unnamed if label is None else str(label)
+                name = unnamed if label is None else label_name(label)
                 if name not in self._dtypes:
                     self._labels[name] = ("index", level)
                     self._dtypes[name] = index[:0].get_level_values(level).dtype
-        self._labels.update({str(label): ("data", label) for label in columns})
+        self._labels.update({n: ("data", label) for n, label in zip(names, columns, strict=True)})
         self.roles = {name: role for name, (role, _) in self._labels.items()}
         self.layout = layout
         if all(isinstance(t, np.dtype) and t.kind in "fiub" for t in self._dtypes.values()):
             self.signature = self.roles, list(self._dtypes.items())
 
+    def _layout(self, frame: Any) -> pd.DataFrame:
+        return frame
+
     def type_of(self, column: str) -> pa.DataType:
         dtype = self._dtypes[column]
         if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
-            return pa.from_numpy_dtype(dtype)
-        if dtype == np.dtype(object):
-            return self.peek(column).type
-        empty = _to_arrow(column, _values(self.layout[:0], *self._labels[column]))
-        return empty.type
+            return pa.from_numpy_dtype(native(dtype))
+        if dtype != np.dtype(object):
+            return _type_in(self.layout[:0], self._labels[column])
+        if column not in self._objects:
+            # Text takes in whatever follows it, and vectors are too costly to convert twice.
+            type_ = self.peek(column).type
+            if not is_text(type_) and kind_of(type_) != "vector":
+                type_ = common_type(self._types_of_parts(column)) or pa.string()
+            self._objects[column] = type_
+        return self._objects[column]
+
+    def _types_of_parts(self, column: str) -> Sequence[pa.DataType]:
+        return [_type_in(self.frame, self._labels[column])]
+
+    def why_text(self, column: str) -> str:
+        if self._dtypes[column] != np.dtype(object) or not is_text(self.type_of(column)):
+            return ""
+        first = self._first_values(column)
+        if not len(first) or isinstance(first.iloc[0], str):
+            return ""
+        return (
+            f"Column {column!r} does not hold values of one type that can be a feature: it starts with "
+            f"{first.iloc[0]!r}. Convert it with astype(), or leave it out with exclude=."
+        )
+
+    def _first_values(self, column: str) -> pd.Series:
+        return _first_values(self.frame, self._labels[column])
 
     def peek(self, column: str) -> pa.ChunkedArray:
-        return pa.chunked_array(
-            [_to_arrow(column, _first_values(self.frame, self._labels[column]))]
-        )
+        return pa.chunked_array([from_pandas(self._first_values(column))])
 
     def blocks(self, request: Request) -> tuple[Blocks, Opener]:
         n = len(self.frame)
@@ -137,7 +178,20 @@ class FrameSource(Source):
     def opener(self, request: Request) -> Opener:
         """The function that reads the chunks of one block."""
         labels = {name: self._labels[name] for name in request.columns}
-        return partial(_frame_chunks, labels, request.batch_rows)
+        objects = {n: self.type_of(n) for n in labels if self._dtypes[n] == np.dtype(object)}
+        return partial(_frame_chunks, labels, objects, request.batch_rows)
+
+    def rows_at(self, positions: Array, columns: Sequence[str]) -> pd.DataFrame:
+        """Some rows of a frame in memory, under their own index."""
+        frame = self.frame[self.labels(columns)]
+        swapped = {
+            c: native(t)
+            for c, t in frame.dtypes.items()
+            if isinstance(t, np.dtype) and not t.isnative
+        }
+        return (frame.astype(swapped) if swapped else frame).iloc[
+            positions
+        ]  # pandas cannot take those
 
     def labels(self, columns: Sequence[str]) -> list[Any]:
         """The frame's own labels for these columns, leaving out the index."""
@@ -156,20 +210,33 @@ class DaskFrameSource(FrameSource):
     lazy = True
     description = "a Dask DataFrame"
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, with_index: bool | None = None) -> None:
+        super().__init__(frame, with_index)
+        self._peeked: dict[str, pd.Series] = {}
+
+    def _layout(self, frame: Any) -> pd.DataFrame:
         from dask.dataframe.utils import make_meta
 
-        super().__init__(frame, make_meta(frame))
-        self._peeked: dict[str, pa.ChunkedArray] = {}
+        return make_meta(frame)
 
-    def peek(self, column: str) -> pa.ChunkedArray:
+    @property
+    def collection(self) -> Any:
+        return self.frame
+
+    def _types_of_parts(self, column: str) -> Sequence[pa.DataType]:
+        import dask
+
+        parts = self.frame[self.labels([column])].to_delayed()
+        return list(dask.compute(*(part.pipe(_type_in, self._labels[column]) for part in parts)))
+
+    def _first_values(self, column: str) -> pd.Series:
         if column not in self._peeked:
             for partition in range(self.frame.npartitions):
                 part = self.frame.partitions[partition].to_delayed()[0]
                 values = part.pipe(_first_values, self._labels[column]).compute()
                 if len(values):
                     break
-            self._peeked[column] = pa.chunked_array([_to_arrow(column, values)])
+            self._peeked[column] = values
         return self._peeked[column]
 
     def blocks(self, request: Request) -> tuple[Blocks, Opener]:
@@ -177,7 +244,10 @@ class DaskFrameSource(FrameSource):
         labels = self.labels(request.columns)
         is_all = labels == self.layout.columns.tolist()
         graph, parts = graph_of(self.frame if is_all else self.frame[labels])
-        return Blocks(parts, [None] * len(parts), False, True, graph), self.opener(request)
+        blocks = Blocks(
+            parts, [None] * len(parts), False, True, graph, ordered=not shuffles_in(graph)
+        )
+        return blocks, self.opener(request)
 
     def locations(self) -> Sequence[str]:
         return files_read_by(self.frame)

@@ -1,133 +1,206 @@
-"""A Parquet table as a source, planned from its footers."""
+"""A table of Parquet files as a source, planned from its folders and then from its footers."""
 
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate, groupby
 
 import pyarrow as pa
 
 from dunsup.data.dataset import Dataset
-from dunsup.data.drift import are_numbers, common_type, partition_type
-from dunsup.data.filters import Condition, filtered_columns, parse_filters
-from dunsup.data.footers import Footer, FooterReader, RowGroup
+from dunsup.data.downloads import Piece
+from dunsup.data.drift import common_type
+from dunsup.data.files import File
+from dunsup.data.filters import Comparison, Filter, condition_on, filtered_columns, parse_filters
+from dunsup.data.footers import Footer, FooterReader, RowGroup, groups_that_may_pass
 from dunsup.data.frames import stored_index
 from dunsup.data.kinds import is_text
 from dunsup.data.listing import Listing
-from dunsup.data.parquet import ParquetReader, Piece
+from dunsup.data.parquet import Block, ParquetReader
+from dunsup.data.partitions import PartitionKey
 from dunsup.data.select import match_columns
-from dunsup.data.source import Request, Source
-from dunsup.data.storage import is_local, shown
+from dunsup.data.source import Request, Source, runs_of
+from dunsup.data.storage import in_parallel, is_local
 from dunsup.engine.passes import Blocks
 from dunsup.engine.resources import thread_count
+from dunsup.engine.scheduling import active_client
 from dunsup.errors import DataError, listed
 
-_REMOTE_THREADS = 16
+#: Bytes of footers and small files that stay from planning. On a cluster they travel in the
+#: graph, which Dask calls large at 10 MB.
+_KEPT_BYTES, _KEPT_ON_CLUSTER = 128 << 20, 6 << 20
+#: When no folder passes the filter, this many files still tell the columns.
+_SOME_FILES = 8
 
 
 class LakeSource(Source):
     """The files of a `Dataset`, reconciled into one table."""
 
     lazy = True
+    orders_numbers = False
 
     def __init__(self, dataset: Dataset, listing: Listing) -> None:
-        self._listing = listing
-        self._keys: dict[str, set[str]] = {}
-        for file in listing.files:
-            for key, value in file.keys.items():
-                self._keys.setdefault(key, set()).update([] if value is None else [value])
-        self._footers = self._read_footers(dataset)
+        self.dataset, self.description, self._listing = dataset, dataset.description, listing
+        on_cluster = active_client() is not None
+        self._read = FooterReader(_KEPT_ON_CLUSTER if on_cluster else _KEPT_BYTES, not on_cluster)
+        self._footers: dict[int, list[Footer]] = {}  # by the number of the listed file
         self._types: dict[str, dict[pa.DataType, Footer]] = {}
-        self.roles = {}
-        for footer in {id(f.layout): f for f in self._footers}.values():
-            schema = footer.layout.schema
-            for name, type_ in zip(schema.names, schema.types, strict=True):
-                self._types.setdefault(name, {}).setdefault(type_, footer)
-                self.roles.setdefault(name, "data")
-            self.roles.update(dict.fromkeys(stored_index(schema), "index"))
-        self.roles.update(dict.fromkeys(self._keys, "partition"))
-        self._filter = parse_filters(dataset.filters, self)
-        self._groups = list(self._prune())
-        # Conditions on folder names are settled by pruning, unless they are part of an "or".
+        self._stored: set[str] = set()  # the columns that some file holds itself
+        self._keys = _partition_keys(listing.files)
+        self._is_narrowed = False
+        self.roles = dict.fromkeys(self._keys, "partition")
+        comparisons = parse_filters(dataset.filters)
+        files = self._read_candidates(comparisons)
+        if not any(self._footers.values()):
+            raise DataError(
+                f"There are no Parquet files, and no CSV files with rows, at {dataset.description}."
+            )
+        self._filter: Filter = tuple(
+            tuple(
+                self._keys[c.column].condition(c)
+                if self._is_key(c.column)
+                else condition_on(self, c)
+                for c in group
+            )
+            for group in comparisons
+        )
+        self._groups = list(self._prune(files))
+        # Conditions on folder names are settled by now, unless they are part of an "or".
         if len(self._filter) == 1:
-            rest = tuple(c for c in self._filter[0] if c.column in self._types)
+            rest = tuple(c for c in self._filter[0] if not self._is_key(c.column))
             self._filter = (rest,) if rest else ()
-        self.description = dataset.description
-        self.dataset = dataset
         if dataset.columns is not None:
             self.roles = {name: self.roles[name] for name in match_columns(self, dataset.columns)}
+            self._is_narrowed = True
 
-    def _read_footers(self, dataset: Dataset) -> list[Footer]:
-        filesystem, files = self._listing.filesystem, self._listing.files
-        read = FooterReader(filesystem, set(_texts(dataset.filters or ())))
-        if is_local(filesystem):  # parsing holds the GIL, so threads would only contend
-            footers = list(map(read, files))
-        else:
-            with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-                footers = list(pool.map(read, files))
-        if not any(footers):
-            raise DataError(f"There are no Parquet files at {listed(map(shown, dataset.urls))}.")
-        return [footer for footer in footers if footer]
+    def _is_key(self, column: str) -> bool:
+        """Whether a column's values come from the folders alone."""
+        return column in self._keys and column not in self._stored
 
-    def _prune(self) -> Iterator[tuple[Footer, RowGroup]]:
-        verdicts: dict[tuple[int, str | None], bool] = {}
+    def _read_candidates(self, comparisons: list[list[Comparison]]) -> list[int]:
+        """Read the footers of the files that their folders do not rule out, and give their numbers."""
+        files: list[int] = []
+        with suppress(DataError):  # the files may hold the key too, which settles its type
+            files = self._candidates(comparisons, may_be_stored=lambda key: True)
+        self._read_footers(files or range(min(_SOME_FILES, len(self._listing.files))))
+        for name in self._keys.keys() & self._stored:
+            self._keys[name] = PartitionKey(name, self._keys[name].texts, self.type_of(name))
+        files = self._candidates(comparisons, self._stored.__contains__)
+        self._read_footers(files)
+        return files
 
-        def may_pass(condition: Condition, footer: Footer, group: RowGroup) -> bool:
-            name = condition.column
-            if name in footer.layout.columns:
-                return name not in group.extremes or condition.may_pass(*group.extremes[name])
-            case = (id(condition), footer.file.keys.get(name))
-            if case not in verdicts:
-                verdicts[case] = condition.passes(pa.array([case[1]], pa.string()))[0].as_py()
-            return verdicts[case]
+    def _candidates(
+        self, comparisons: list[list[Comparison]], may_be_stored: Callable[[str], bool]
+    ) -> list[int]:
+        files, passing = self._listing.files, set[int]()
+        for group in comparisons or [[]]:
+            numbers: Sequence[int] = range(len(files))
+            for comparison in (c for c in group if c.column in self._keys):
+                name, key = comparison.column, self._keys[comparison.column]
+                try:
+                    kept = key.kept(comparison)
+                except pa.ArrowException:  # the folders do not spell the type that the files store
+                    continue
+                unknown = may_be_stored(name)
+                numbers = [
+                    j
+                    for j in numbers
+                    if (files[j].keys[name] in kept if name in files[j].keys else unknown)
+                ]
+            passing.update(numbers)
+        return sorted(passing)
 
-        for footer in self._footers:
-            for group in footer.row_groups:
-                if any(
-                    all(may_pass(c, footer, group) for c in way) for way in self._filter or [()]
-                ):
-                    yield footer, group
+    def _read_footers(self, numbers: Sequence[int]) -> None:
+        numbers = [j for j in numbers if j not in self._footers]
+        files = [self._with_nulls(self._listing.files[j]) for j in numbers]
+        found = self._footers_of(files)
+        self._footers.update(zip(numbers, found, strict=True))
+        roles = {name: role for name, role in self.roles.items() if name not in self._keys}
+        for footer in {id(each.layout): each for footers in found for each in footers}.values():
+            schema = footer.layout.schema
+            self._stored.update(footer.layout.stored)
+            for name, type_ in zip(schema.names, schema.types, strict=True):
+                self._types.setdefault(name, {}).setdefault(type_, footer)
+                roles.setdefault(name, "data")
+            roles.update(dict.fromkeys(stored_index(schema), "index"))
+        self.roles = roles | dict.fromkeys(self._keys, "partition")
+
+    def _footers_of(self, files: list[File]) -> list[list[Footer]]:
+        """For each listed file, the footers of the live Parquet files that hold its rows."""
+        live = self._listing.committed(files)
+        footers = in_parallel(
+            lambda pair: pair[1] and self._read(pair[0]),
+            list(zip(files, live, strict=True)),
+            all(is_local(file.filesystem) for file in files),
+        )
+        return [[footer] if footer else [] for footer in footers]
+
+    def _with_nulls(self, file: File) -> File:
+        """The file, with None for each spelling of a missing key."""
+        nulls = [name for name, value in file.keys.items() if value in self._keys[name].nulls]
+        return replace(file, keys=file.keys | dict.fromkeys(nulls)) if nulls else file
+
+    def _prune(self, files: list[int]) -> Iterator[tuple[Footer, RowGroup]]:
+        footers = [footer for j in files for footer in self._footers[j]]
+        waits = self._filter and any(
+            footer.tail is None and not is_local(footer.file.filesystem) for footer in footers
+        )
+        kept = in_parallel(
+            partial(groups_that_may_pass, row_filter=self._filter), footers, not waits
+        )
+        for footer, groups in zip(footers, kept, strict=True):
+            yield from ((footer, group) for group in groups)
+
+    def find_column(self, name: str) -> str | None:
+        # A column may be in none of the files that passed the filter, and is then missing in them.
+        if name not in self.roles and not self._is_narrowed:
+            self._read_footers(range(len(self._listing.files)))
+        return super().find_column(name)
 
     def type_of(self, column: str) -> pa.DataType:
         if column not in self._types:
-            return self._listing.key_types.get(column) or partition_type(self._keys[column])
+            return self._keys[column].type
         found = self._types[column]
         if len(found) == 1 and pa.types.is_primitive(only := next(iter(found))):
             return only
-        if (common := common_type(found)) is None:
-            places = [f"{type_} in {shown(footer.file.path)}" for type_, footer in found.items()]
-            raise DataError(
-                f"Column {column!r} has types that do not agree: {listed(places)}. Rewrite the "
-                "files with one type, or leave the column out."
-            )
-        return common
+        return common_type(found) or pa.string()
+
+    def why_text(self, column: str) -> str:
+        found = self._types.get(column, {})
+        if len(found) < 2 or common_type(found) is not None:
+            return ""
+        places = [f"{type_} in {footer.file.name}" for type_, footer in found.items()]
+        return (
+            f"Column {column!r} has types that do not agree: {listed(places)}. Rewrite the "
+            "files with one type, or leave the column out."
+        )
 
     def is_numeric_text(self, column: str) -> bool:
-        from_folders = column not in self._types and is_text(self.type_of(column))
-        return from_folders and are_numbers(self._keys[column])
+        return column not in self._types and self._keys[column].is_numeric_text
+
+    def tables_with(self, column: str) -> Iterator[tuple[File, pa.Table]]:
+        """One column, in small tables, from the files that have it."""
+        read = self._reader(Request((column,), 512, 1 << 16), threads=False)
+        having = (pair for pair in self._groups if column in pair[0].layout.stored)
+        for pair in having if column in self._stored else self._groups:
+            yield from ((pair[0].file, table) for table in read(_block([pair], 0)))
 
     def peek(self, column: str) -> pa.ChunkedArray:
-        read = self._reader(Request((column,), 512, 1 << 16), threads=False)
-        having = (pair for pair in self._groups if column in pair[0].layout.columns)
-        for pair in having if column in self._types else self._groups:
-            for table in read(_pieces([pair], 0)):
-                if len(values := table[column].drop_null()):
-                    return values
-        return pa.chunked_array([], self.type_of(column))
+        found = (table[column].drop_null() for _, table in self.tables_with(column))
+        return next(filter(len, found), pa.chunked_array([], self.type_of(column)))
 
     def blocks(self, request: Request) -> tuple[Blocks, ParquetReader]:
-        target = request.block_rows(sum(group.rows for _, group in self._groups))
-        runs: list[list[tuple[Footer, RowGroup]]] = [[]]
-        counts = [0]
-        for footer, group in self._groups:
-            if counts[-1] and counts[-1] + group.rows // 2 > target:
-                runs.append([])
-                counts.append(0)
-            runs[-1].append((footer, group))
-            counts[-1] += group.rows
-        parts = list(map(_pieces, runs, accumulate(counts, initial=0)))
-        blocks = Blocks(parts, counts, not self._filter, True)
+        runs = [self._groups[run] for run in runs_of([g.rows for _, g in self._groups], request)]
+        counts = [sum(group.rows for _, group in run) for run in runs]
+        parts = list(map(_block, runs, accumulate(counts, initial=0)))
         # With too few blocks to keep the threads busy, Arrow can at least decode the columns side by side.
-        return blocks, self._reader(request, threads=len(runs) <= 3 * (thread_count() // 2))
+        reader = self._reader(request, threads=len(runs) <= 3 * (thread_count() // 2))
+        files = [footer.file for footer, _ in self._groups]
+        exact = not self._filter and not any(file.deleted for file in files)
+        is_remote = not all(is_local(file.filesystem) for file in files)
+        ahead = reader.read_ahead if is_remote else None
+        return Blocks(parts, counts, exact, True, read_ahead=ahead), reader
 
     def _reader(self, request: Request, threads: bool) -> ParquetReader:
         fields = []
@@ -136,11 +209,9 @@ class LakeSource(Source):
             if name in request.categories and is_text(type_):
                 type_ = pa.dictionary(pa.int32(), pa.string())
             fields.append((name, type_))
-        filesystem, wanted = self._listing.filesystem, len(request.columns)
         return ParquetReader(
-            filesystem,
             pa.schema(fields),
-            wanted,
+            len(request.columns),
             self._filter,
             request.batch_rows,
             request.row_bytes,
@@ -150,27 +221,29 @@ class LakeSource(Source):
     def why_missing(self, columns: Collection[str]) -> str:
         for footer, _ in self._groups:
             for column in columns:
-                if column not in footer.layout.columns and column not in footer.file.keys:
-                    return f" {shown(footer.file.path)} has no column {column!r}."
+                if column not in (*footer.layout.stored, *footer.file.keys, *footer.file.defaults):
+                    return f" {footer.file.name} has no column {column!r}."
         return ""
 
     def locations(self) -> Sequence[str]:
-        paths = [*self._listing.folders, *(file.path for file in self._listing.files)]
-        return [self._listing.filesystem.unstrip_protocol(path) for path in paths]
+        files = (file.filesystem.unstrip_protocol(file.path) for file in self._listing.files)
+        return [*self._listing.folders, *files]
 
 
-def _texts(filters: Sequence[object]) -> Iterator[str]:
-    """The column names in filters that have not been checked yet."""
-    for entry in filters:
-        if isinstance(entry, list | tuple) and entry:
-            yield from [entry[0]] if isinstance(entry[0], str) else _texts(entry)
+def _partition_keys(files: Sequence[File]) -> dict[str, PartitionKey]:
+    values: dict[str, set[str | None]] = {}
+    declared: dict[str, pa.DataType] = {}
+    for file in files:
+        for name, value in file.keys.items():
+            values.setdefault(name, set()).add(value)
+    for table in {file.table for file in files if file.table}:
+        declared |= {name: table.schema.field(name).type for name in table.partition_columns}
+    return {name: PartitionKey(name, found, declared.get(name)) for name, found in values.items()}
 
 
-def _pieces(run: Sequence[tuple[Footer, RowGroup]], start: int) -> tuple[Piece, ...]:
+def _block(run: Sequence[tuple[Footer, RowGroup]], start: int) -> Block:
     pieces = []
-    for _, pairs in groupby(run, key=lambda pair: pair[0].file.path):
+    for _, pairs in groupby(run, key=lambda pair: id(pair[0])):
         (footer, *_), groups = zip(*pairs, strict=True)
-        numbers, counts = tuple(g.number for g in groups), [g.rows for g in groups]
-        pieces.append(Piece(footer.file, numbers, footer.layout.columns, max(counts), start))
-        start += sum(counts)
-    return tuple(pieces)
+        pieces.append(Piece(footer, groups))
+    return Block(tuple(pieces), start)

@@ -1,131 +1,53 @@
-"""A folder of Parquet output: what may be replaced in it, and how, without ever losing data.
+"""The target of a `write`: what may be replaced in it, without ever losing or doubling rows.
 
-Parts are written into a hidden folder, and moved into place only when all are there. Their
-names mark them as dunsup's own, and nothing without that mark is ever removed.
+The names of the parts mark them as dunsup's own, and nothing without that mark is ever removed.
 """
 
 import os
 import posixpath
-import re
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from urllib.parse import quote
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from fsspec import AbstractFileSystem
-from fsspec.core import split_protocol
 
-from dunsup.data.listing import NULL_PARTITION, is_hidden
-from dunsup.data.storage import is_local, locate, shown
-from dunsup.engine.retries import with_retries
-from dunsup.errors import DataError, check_choice
-
-_OUR_PART = re.compile(r"part-\d+-\d+-[0-9a-f]{12}\.dunsup\.parquet")
-_STAGING = re.compile(r"_dunsup-[0-9a-f]{12}")
-_FILE_BYTES = 96 << 20
-_MOST_PARTITIONS = 10_000
-
-
-def _spellings(url: str) -> set[str]:
-    """The forms in which a location is compared: as written, and with its links followed."""
-    protocol, path = split_protocol(shown(url))
-    if protocol not in (None, "file", "local"):
-        return {posixpath.normpath(path)}
-    path = os.path.expanduser(path)
-    return {os.path.abspath(path), os.path.realpath(path), posixpath.normpath(path)}
-
-
-def check_apart(target: str, inputs: Iterable[str]) -> None:
-    """Refuse a target that is, holds or lies inside any of the input's files and folders."""
-    ours = {spelling.rstrip("/") + "/" for spelling in _spellings(target)}
-    for location in inputs:
-        for theirs in (spelling.rstrip("/") + "/" for spelling in _spellings(location)):
-            if any(theirs.startswith(each) or each.startswith(theirs) for each in ours):
-                raise DataError(
-                    f"The output {shown(target)} overlaps the input "
-                    f"{shown(location).removeprefix('file://')}. Write to a folder outside the input."
-                )
+from dunsup.data.commits import (
+    PART,
+    STAGING,
+    Commit,
+    Plan,
+    finish_commits,
+    is_commit,
+    remove_files,
+    staged_path,
+)
+from dunsup.data.conversion import storable_type
+from dunsup.data.drift import common_type
+from dunsup.data.files import folder_keys, is_hidden
+from dunsup.data.kinds import value_type
+from dunsup.data.lineage import check_apart
+from dunsup.data.parts import Part, PartWriter
+from dunsup.data.storage import (
+    entries,
+    is_local,
+    is_object_store,
+    locate,
+    make_folder,
+    read_range,
+    shown,
+)
+from dunsup.errors import DataError, check_choice, listed
 
 
-@dataclass(frozen=True)
-class PartWriter:
-    """Writes the tables of a block into the staging folder. Running it again replaces its parts."""
-
-    filesystem: AbstractFileSystem
-    staging: str
-    partition_by: tuple[str, ...]
-
-    def __call__(self, tables: Iterable[pa.Table], block: int) -> list[tuple[str, str]]:
-        """Returns each staged file with its place in the output folder."""
-        moves: list[tuple[str, str]] = []
-        for table in _gathered(tables):
-            for folder, rows in self._split(table) if len(table) else ():
-                name = f"part-{block:05}-{len(moves):04}-{self.staging[-12:]}.dunsup.parquet"
-                coded = [f.name for f in rows.schema if not pa.types.is_floating(f.type)]
-                staged = f"{self.staging}/{name}.tmp"
-                local = is_local(self.filesystem)
-                if local and not os.path.isdir(self.staging):
-                    raise DataError(
-                        f"A worker cannot see the output folder {posixpath.dirname(self.staging)}. On "
-                        "a cluster, use a path that every worker shares, or an object store."
-                    )
-                with (
-                    pa.OSFile(staged, "w") if local else self.filesystem.open(staged, "wb") as file
-                ):
-                    pq.write_table(rows, file, use_dictionary=coded)
-                moves.append((staged, folder + name))
-        return moves
-
-    def _split(self, table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-        if not self.partition_by:
-            yield "", table
-            return
-        keys = [table[name].cast(pa.string()) for name in self.partition_by]
-        names = [str(j) for j in range(len(keys))]
-        numbered = pa.table([*keys, np.arange(len(table))], names=[*names, "row"])
-        groups = numbered.group_by(names, use_threads=False).aggregate([("row", "list")])
-        if len(groups) > _MOST_PARTITIONS:
-            raise DataError(
-                f"partition_by={list(self.partition_by)} would make over {_MOST_PARTITIONS:,} "
-                "folders. Partition by a column with fewer values."
-            )
-        rest = table.drop_columns(list(self.partition_by)).combine_chunks()
-        for *values, rows in zip(*(groups[name] for name in [*names, "row_list"]), strict=True):
-            folders = map(_folder, self.partition_by, (value.as_py() for value in values))
-            yield "".join(folders), rest.take(rows.values)
-
-
-def _folder(key: str, value: str | None) -> str:
-    """Escaped as Hive does, so that no value can add a level or leave the folder."""
-    text = NULL_PARTITION if value is None else quote(value, safe="")
-    if value == NULL_PARTITION:
-        text = "%5F" + text[1:]
-    name = f"{quote(key, safe='')}={text}"
-    if len(name) > 255:
-        raise DataError(f"Column {key!r} has a value too long for a folder name: {text[:40]}...")
-    return f"%2E{name[1:]}/" if name.startswith(".") else f"{name}/"
-
-
-def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    waiting, size = [], 0
-    for table in tables:
-        waiting.append(table)
-        size += table.nbytes
-        if size > _FILE_BYTES:
-            yield pa.concat_tables(waiting, promote_options="permissive")
-            waiting, size = [], 0
-    if waiting:
-        yield pa.concat_tables(waiting, promote_options="permissive")
-
-
-class OutputFolder:
+class Output(ABC):
     """The target of one `write`. Making one checks the target, and changes nothing."""
+
+    #: The columns of the rows that are there, if some may stay.
+    columns: list[str] | None = None
 
     def __init__(
         self,
@@ -136,82 +58,202 @@ class OutputFolder:
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         check_choice("overwrite", overwrite, [False, True, "partitions"])
+        self.partition_by, self._overwrite, self._name = tuple(partition_by), overwrite, shown(url)
         if overwrite == "partitions" and not partition_by:
             raise ValueError("overwrite='partitions' needs partition_by.")
         check_apart(url, inputs)
         self._filesystem, self._path = filesystem, path = locate(url, storage_options)
-        self._overwrite = overwrite
-        self._existed = filesystem.exists(path)
-        if self._existed and not filesystem.isdir(path):
-            raise FileExistsError(f"{shown(url)} is a file, and the output is a folder.")
-        present = [name[len(path) + 1 :] for name in filesystem.find(path)] if self._existed else []
-        self._stale = {
-            name.split("/")[0] for name in present if _STAGING.fullmatch(name.split("/")[0])
-        }
-        visible = [name for name in present if not is_hidden(name)]
-        self._old = [name for name in visible if _OUR_PART.fullmatch(posixpath.basename(name))]
-        if visible and not overwrite:
-            raise FileExistsError(
-                f"{shown(url)} is not empty. Pass overwrite=True to replace what dunsup wrote there."
+        self._id = uuid.uuid4().hex[:12]
+        self._existed = not is_object_store(filesystem) and filesystem.exists(path)
+        if filesystem.isfile(path):
+            raise FileExistsError(f"{self._name} is a file, and the output is a folder.")
+        self._inspect()
+
+    @abstractmethod
+    def _inspect(self) -> None:
+        """Note what the target holds, and refuse what may not be replaced."""
+
+    def stored_type(self, type_: pa.DataType) -> pa.DataType:
+        """The type that a column has in this format."""
+        return storable_type(type_)
+
+    def begin(self, schema: pa.Schema, results: Collection[str]) -> PartWriter:
+        """Get ready for rows of this schema, in which the model gives the `results`."""
+        self._schema = schema
+        # A row's result can change from run to run, so only its own keys say what it replaces.
+        self._input_keys = [key for key in self.partition_by if key not in results]
+        if self._overwrite == "partitions" and not self._input_keys:
+            raise DataError(
+                "overwrite='partitions' needs a column of the input in partition_by, such as the "
+                "month, to say which of the old rows these ones replace."
             )
-        for name in set(visible) - set(self._old):
-            if filesystem.cat_file(f"{path}/{name}", 0, 4) == b"PAR1":
-                raise FileExistsError(
-                    f"{shown(url)} holds Parquet files that dunsup did not write, such as {name}. It "
-                    "will not remove them, nor mix its rows with theirs. Choose another folder."
-                )
-        levels = [_folder(key, "")[:-1] for key in partition_by]
-        for name in self._old if overwrite == "partitions" else ():
-            if [level.partition("=")[0] + "=" for level in name.split("/")[:-1]] != levels:
-                raise DataError(
-                    f"{shown(url)} is not partitioned by {list(partition_by)} (it holds {name}). "
-                    "Use the same partition_by, or overwrite=True to replace it all."
-                )
-        self.writer = PartWriter(
-            filesystem, f"{path}/_dunsup-{uuid.uuid4().hex[:12]}", tuple(partition_by)
-        )
+        return self._writer()
 
-    def begin(self) -> None:
-        """Make the staging folder."""
-        if is_local(self._filesystem):
-            os.makedirs(self.writer.staging)
+    @abstractmethod
+    def _writer(self) -> PartWriter:
+        """Make the folder that the parts go to."""
 
-    def commit(self, moves: Sequence[tuple[str, str]]) -> None:
-        """Move the new parts in, and only then remove the old ones."""
-        filesystem, placed = self._filesystem, []
-        try:
-            for staged, name in moves:
-                placed.append(name)
-                if is_local(filesystem):
-                    os.makedirs(posixpath.dirname(f"{self._path}/{name}"), exist_ok=True)
-                    os.replace(staged, f"{self._path}/{name}")
-                else:
-                    with_retries(partial(filesystem.cp_file, staged, f"{self._path}/{name}"))
-        except BaseException:
-            self._remove(placed)
-            raise
-        written = set(map(posixpath.dirname, placed))
-        everything = self._overwrite != "partitions"
-        self._remove(
-            [name for name in self._old if everything or posixpath.dirname(name) in written]
-        )
-        self._existed = True
-        for name in self._stale if everything else ():  # another partition's job may be running
-            self._filesystem.rm(f"{self._path}/{name}", recursive=True)
+    @abstractmethod
+    def commit(self, parts: Sequence[Part], beside: dict[str, bytes | None]) -> None:
+        """Publish the parts, and write or remove the files `beside` the folder."""
+
+    def check_no_rival(self) -> None:  # noqa: B027
+        """After a failure: raise if another writer's commit was its cause."""
 
     def end(self) -> None:
-        """Remove the staging folder, and the output folder too if it was made for nothing."""
-        with suppress(OSError):
-            self._filesystem.invalidate_cache()
-            self._filesystem.rm(self.writer.staging, recursive=True)
+        """Remove what was not committed, and the folder too if it was made for nothing."""
         if not self._existed and is_local(self._filesystem):
             with suppress(OSError):
                 os.rmdir(self._path)
 
-    def _remove(self, names: Sequence[str]) -> None:
-        for name in names:
-            with suppress(FileNotFoundError):
-                self._filesystem.rm_file(f"{self._path}/{name}")
-            while is_local(self._filesystem) and (name := posixpath.dirname(name)):
-                with suppress(OSError):  # a folder that still holds something stays
-                    os.rmdir(f"{self._path}/{name}")
+    def _present(self) -> list[str]:
+        """Every file in the folder, by its path from there."""
+        filesystem, path = self._filesystem, self._path
+        filesystem.invalidate_cache()
+        try:
+            found = filesystem.find(path)
+        except FileNotFoundError:
+            return []
+        if finish_commits(filesystem, filter(is_commit, found)):
+            return self._present()
+        return [name[len(path) + 1 :] for name in found if name.startswith(f"{path}/")]
+
+    def _not_empty(self) -> FileExistsError:
+        return FileExistsError(
+            f"{self._name} is not empty. Pass overwrite=True to replace what dunsup wrote there."
+        )
+
+    def _rival(self) -> FileExistsError:
+        return FileExistsError(
+            f"Another writer changed {self._name} while this one ran, so nothing was written. "
+            "Check that one's output, and write again to replace it."
+        )
+
+    def _scope(self, keys: dict[str, str | None]) -> tuple[str | None, ...]:
+        """What says whether a new part replaces an old one."""
+        replaces_some = self._overwrite == "partitions"
+        return tuple(keys.get(key) or None for key in self._input_keys if replaces_some)
+
+    def _check_keys(self, keys: Iterable[str], example: str) -> None:
+        if self._overwrite == "partitions" and tuple(keys) != self.partition_by:
+            raise DataError(
+                f"{self._name} is not partitioned by {list(self.partition_by)} ({example}). "
+                "Use the same partition_by, or overwrite=True to replace it all."
+            )
+
+    def _check_schema(self, old: pa.Schema, new: pa.Schema) -> None:
+        """Readers take a table's columns from one file, and would drop or misread the others'."""
+
+        def columns(schema: pa.Schema) -> dict[str, Any]:
+            return {field.name: common_type([value_type(field.type)]) for field in schema}
+
+        before, now = columns(old), columns(new)
+        if changes := [
+            f"{name!r} was {before.get(name, 'absent')} and is {now.get(name, 'absent')}"
+            for name in before | now
+            if before.get(name) != now.get(name)
+        ]:
+            raise DataError(
+                f"The partitions that would stay in {self._name} have another schema: {listed(changes, 4)}. "
+                "Write the same columns, or pass overwrite=True to replace it all."
+            )
+
+
+class ParquetOutput(Output):
+    """A folder of Parquet files. Parts are staged, and moved in only when all are there."""
+
+    def _inspect(self) -> None:
+        filesystem, present = self._filesystem, self._present()
+        if any(name.startswith(("_delta_log/", "_spark_metadata/")) for name in present):
+            raise FileExistsError(
+                f"{self._name} is a table with a log, which would not list these files. Choose "
+                "another folder, or for a Delta table pass format='delta'."
+            )
+        visible = [name for name in present if not is_hidden(name)]
+        self._old = _parts(visible)
+        if visible and not self._overwrite:
+            raise self._not_empty()
+        for name in set(visible) - self._old:
+            if read_range(filesystem, f"{self._path}/{name}", 0, 4) == b"PAR1":
+                raise FileExistsError(
+                    f"{self._name} holds Parquet files that dunsup did not write, such as {name}. It "
+                    "will not remove them, nor mix its rows with theirs. Choose another folder."
+                )
+        for name in self._old:
+            self._check_keys(folder_keys(name), f"it holds {name}")
+        if self._old and self._overwrite == "partitions":
+            self.columns = self._schema_of(min(self._old)).names
+        self._staging = f"{self._path}/_dunsup-{self._id}"
+        self._abandoned: set[str] = set()
+        self._is_committed = False
+
+    def _schema_of(self, name: str) -> pa.Schema:
+        with self._filesystem.open(f"{self._path}/{name}") as file:
+            return pq.read_schema(file)
+
+    def _writer(self) -> PartWriter:
+        make_folder(self._filesystem, self._staging)
+        place, suffix = partial(staged_path, self._staging), f"{self._id}.dunsup.parquet"
+        return PartWriter(self._filesystem, self._staging, place, suffix, self.partition_by)
+
+    def commit(self, parts: Sequence[Part], beside: dict[str, bytes | None]) -> None:
+        filesystem, added = self._filesystem, [part.name for part in parts]
+        scopes = {self._scope(folder_keys(name)) for name in added}
+
+        def replaced(names: set[str]) -> set[str]:
+            return {name for name in names if self._scope(folder_keys(name)) in scopes}
+
+        def check() -> None:
+            present = self._present()
+            if replaced(now := _parts(present)) != replaced(self._old):
+                raise self._rival()
+            staged = {f"{self._path}/{name}" for name in present}
+            if not staged >= {staged_path(self._staging, name) for name in added}:
+                raise self._rival()
+            for name in sorted(now - replaced(now))[:1]:
+                self._check_keys(folder_keys(name), f"it holds {name}")
+                stored = pa.schema(
+                    field for field in self._schema if field.name not in self.partition_by
+                )
+                self._check_schema(self._schema_of(name), _as_read(stored))
+            # Whoever is still writing must fail now, unless it is to other partitions.
+            if self._overwrite != "partitions":
+                names = {name.partition("/")[0] for name in present}
+                names |= (
+                    set() if is_object_store(filesystem) else set(entries(filesystem, self._path))
+                )
+                self._abandoned = {f"{self._path}/{n}" for n in names if STAGING.fullmatch(n)}
+
+        for name, content in beside.items():
+            if content is not None:
+                filesystem.pipe_file(staged_path(self._staging, name), content)
+        is_written = {name: content is not None for name, content in beside.items()}
+        plan = Plan(added, sorted(replaced(self._old)), is_written)
+        Commit(filesystem, self._staging, plan).run(check)
+        self._is_committed = True
+
+    def check_no_rival(self) -> None:
+        if self._overwrite != "partitions" and _parts(self._present()) != self._old:
+            raise self._rival() from None
+
+    def end(self) -> None:
+        filesystem = self._filesystem
+        filesystem.invalidate_cache()
+        if not self._is_committed and filesystem.exists(f"{self._staging}.commit"):
+            return  # the next reader or writer finishes it
+        for folder in self._abandoned - {self._staging} if self._is_committed else [self._staging]:
+            with suppress(OSError):
+                remove_files(filesystem, filesystem.find(folder))
+                if not is_object_store(filesystem):
+                    filesystem.rmdir(folder)
+        super().end()
+
+
+def _parts(names: Iterable[str]) -> set[str]:
+    return {n for n in names if PART.fullmatch(posixpath.basename(n)) and not is_hidden(n)}
+
+
+def _as_read(schema: pa.Schema) -> pa.Schema:
+    """The schema that a file written with this one gives back."""
+    pq.write_table(schema.empty_table(), sink := pa.BufferOutputStream())
+    return pq.read_schema(pa.BufferReader(sink.getvalue()))

@@ -3,20 +3,23 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from fsspec import AbstractFileSystem
 
-from dunsup.data.filters import Filter, keep_rows
+from dunsup.data.conversion import converted
+from dunsup.data.downloads import Piece, ReadAhead
+from dunsup.data.files import File
+from dunsup.data.filters import Filter, passing
+from dunsup.data.footers import check_unchanged, parquet_errors
 from dunsup.data.kinds import is_text
-from dunsup.data.listing import File
 from dunsup.data.source import even_cuts
-from dunsup.data.storage import is_local, shown, version_of
-from dunsup.errors import DataError, UnreadableError
+from dunsup.data.storage import is_local, version_of
+from dunsup.errors import DataError
+from dunsup.kernels.jit import Array
 
 #: A row group of up to this many bytes is decoded whole.
 _WHOLE_BYTES = 128 << 20
@@ -27,82 +30,18 @@ _LONG_ROWS = 30_000
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Some row groups of one file."""
+class Block:
+    """What one block of a lake is made of."""
 
-    file: File
-    row_groups: tuple[int, ...]
-    columns: frozenset[str]  # those that the file has
-    most_rows: int  # in any one of the row groups
+    pieces: tuple[Piece, ...]
     start: int  # the position of its first row among those that pruning left
-
-
-@contextmanager
-def open_parquet(
-    filesystem: AbstractFileSystem, file: File, coded: Sequence[str] = (), **options: Any
-) -> Iterator[pq.ParquetFile]:
-    """Open a file, to read `coded` text as dictionaries. Unlike Arrow's, these errors name it."""
-    local = is_local(filesystem)
-    try:
-        with (
-            pa.OSFile(file.path)
-            if local
-            else filesystem.open(file.path, cache_type="none") as handle
-        ):
-            if coded:
-                metadata = pq.read_metadata(handle)
-                options |= {
-                    "metadata": metadata,
-                    "read_dictionary": _with_dictionaries(metadata, coded),
-                }
-            yield pq.ParquetFile(handle, coerce_int96_timestamp_unit="us", **options)
-    except (pa.ArrowException, OSError) as error:
-        # The store's own errors have a number or a subclass, and Arrow's have neither.
-        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
-            error.filename = error.filename or shown(file.path)
-            raise
-        check_unchanged(filesystem, file)
-        raise UnreadableError(
-            f"Cannot read {shown(file.path)} as Parquet; it may be truncated or damaged. "
-            f"Restore or remove it. ({str(error).strip()})"
-        ) from None
-
-
-def _with_dictionaries(metadata: pq.FileMetaData, names: Sequence[str]) -> list[str]:
-    """Those of the columns that Arrow can read as dictionaries, which it cannot from DELTA pages."""
-    leaves = [j for j in range(metadata.num_columns) if metadata.schema.column(j).path in names]
-    chunks = (
-        metadata.row_group(g).column(j) for g in range(metadata.num_row_groups) for j in leaves
-    )
-    spoilt = {c.path_in_schema for c in chunks if any(e.startswith("DELTA") for e in c.encodings)}
-    return [name for name in names if name not in spoilt]
-
-
-def check_unchanged(filesystem: AbstractFileSystem, file: File) -> None:
-    """Refuse a file that is no longer the one that was planned for."""
-    try:
-        if is_local(filesystem):
-            status = os.stat(file.path)
-            info = {"size": status.st_size, "mtime": status.st_mtime}
-        else:
-            filesystem.invalidate_cache(file.path)
-            info = filesystem.info(file.path)
-    except FileNotFoundError:
-        raise DataError(
-            f"{shown(file.path)} is gone: it was removed after the job began, or this worker cannot "
-            "see it. On a cluster, use a path that every worker shares, or an object store."
-        ) from None
-    if version_of(info) != file.version:
-        raise DataError(
-            f"{shown(file.path)} changed while it was in use. Run again once its writer has finished."
-        )
+    downloads: ReadAhead | None = None  # shared with the other blocks of its task
 
 
 @dataclass(frozen=True)
 class ParquetReader:
-    """Turns a block's pieces into tables that all have the same schema."""
+    """Turns a block into tables that all have the same schema."""
 
-    filesystem: AbstractFileSystem
     schema: pa.Schema  # the requested columns, then those that only the filter needs
     requested: int
     row_filter: Filter
@@ -111,82 +50,136 @@ class ParquetReader:
     threads: bool
     numbered: bool = False  # whether to add a last column with each row's position
 
-    def __call__(self, pieces: Sequence[Piece]) -> Iterator[pa.Table]:
+    def read_ahead(self, blocks: Sequence[Block]) -> list[Block]:
+        """The blocks of one task, of which each is fetched while an earlier one is worked on."""
+        downloads = ReadAhead([p for block in blocks for p in block.pieces], self.schema.names)
+        return [replace(block, downloads=downloads) for block in blocks]
+
+    def __call__(self, block: Block) -> Iterator[pa.Table]:
+        downloads = block.downloads or ReadAhead(block.pieces, self.schema.names)
         waiting: list[pa.RecordBatch] = []
-        rows, start = 0, pieces[0].start if pieces else 0
-        for piece in pieces:
-            for batch in self._batches(piece):
+        deleted: list[Array] = []  # positions among the waiting rows
+        rows, start = 0, block.start
+        for piece in block.pieces:
+            for batch, gone in self._batches(piece, downloads):
                 waiting.append(batch)
+                deleted += [gone + rows] if len(gone) else []
                 rows += batch.num_rows
                 if 2 * rows >= self.batch_rows:
-                    yield self._finish(waiting, start)
-                    waiting, rows, start = [], 0, start + rows
-        if waiting or not pieces:
-            yield self._finish(waiting, start)
+                    yield self._finish(waiting, deleted, start)
+                    waiting, deleted, rows, start = [], [], 0, start + rows
+        if waiting or not block.pieces:
+            yield self._finish(waiting, deleted, start)
 
-    def _finish(self, batches: list[pa.RecordBatch], start: int) -> pa.Table:
-        table = pa.Table.from_batches(batches, self.schema)
-        wanted = list(range(self.requested))
+    def _finish(self, batches: list[pa.RecordBatch], deleted: list[Array], start: int) -> pa.Table:
+        whole = pa.Table.from_batches(batches, self.schema)
+        table = whole.select(range(self.requested)) if self.requested < len(self.schema) else whole
         if self.numbered:
-            wanted.append(table.num_columns)
-            table = table.append_column(
-                "\0position", pa.array(np.arange(start, start + len(table)))
-            )
-        table = keep_rows(table, self.row_filter)
-        return table.select(wanted) if len(wanted) < table.num_columns else table
+            table = table.append_column("\0position", [np.arange(start, start + len(table))])
+        kept = passing(whole, self.row_filter) if self.row_filter else None
+        if deleted:
+            live = np.ones(len(table), bool)
+            live[np.concatenate(deleted)] = False
+            kept = pa.array(live) if kept is None else pc.and_(kept, pa.array(live))
+        return table if kept is None else table.filter(kept)
 
-    def _batches(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        stored = [name for name in self.schema.names if name in piece.columns]
-        coded = [
-            name
-            for name, type_ in zip(self.schema.names, self.schema.types, strict=True)
-            if pa.types.is_dictionary(type_) and is_text(type_.value_type) and name in piece.columns
-        ]
-        whole = piece.most_rows * self.row_bytes <= _WHOLE_BYTES
-        # A remote store wants few, large requests. Only a buffer bounds a huge row group.
-        fetched = whole and not is_local(self.filesystem)
-        buffer = 1 << 16 if is_local(self.filesystem) else (64 << 20) // max(len(stored), 16)
-        check_unchanged(self.filesystem, piece.file)
-        with open_parquet(
-            self.filesystem,
-            piece.file,
-            coded,
-            pre_buffer=fetched,
-            buffer_size=0 if fetched else buffer,
-        ) as file:
-            for batch in self._decoded(file, piece, stored, whole):
-                if not batch.schema.equals(self.schema):
-                    batch = self._conform(batch, piece.file)
-                *cuts, last = even_cuts(len(batch), self.batch_rows)
-                yield from map(batch.__getitem__, cuts)
+    def _batches(
+        self, piece: Piece, downloads: ReadAhead
+    ) -> Iterator[tuple[pa.RecordBatch, Array]]:
+        """Each batch, with the positions in it of the rows that the table has deleted."""
+        layout = piece.footer.layout
+        stored = [layout.stored[name] for name in self.schema.names if name in layout.stored]
+        is_plain = stored == self.schema.names and not layout.renamed
+        with self._opened(piece, downloads, len(stored)) as (file, deleted):
+            done = 0
+            for batch in self._decoded(file, piece, stored):
+                if not (is_plain and batch.schema.equals(self.schema)):
+                    batch = self._conform(batch, piece)
+                cuts = list(even_cuts(len(batch), self.batch_rows))
+                for cut in cuts:
+                    first, stop = deleted.searchsorted([done + cut.start, done + cut.stop])
+                    gone = deleted[first:stop] - (done + cut.start)
+                    if cut is not cuts[-1]:
+                        yield batch[cut], gone
+                done += len(batch)
                 # Callers hold this slice while more is decoded. A copy lets the rest go.
-                batch = pa.concat_batches([batch[last]]) if cuts else batch
-                yield batch
-        if is_local(self.filesystem):  # an object is replaced whole, but a file can be overwritten
-            check_unchanged(self.filesystem, piece.file)
+                batch = pa.concat_batches([batch[cuts[-1]]]) if len(cuts) > 1 else batch
+                yield batch, gone
+
+    @contextmanager
+    def _opened(
+        self, piece: Piece, downloads: ReadAhead, width: int
+    ) -> Iterator[tuple[pq.ParquetFile, Array]]:
+        """The file, and the positions of the deleted rows among the piece's."""
+        file = piece.footer.file
+        with parquet_errors(file):
+            if is_local(file.filesystem):
+                with _unchanged(file), pa.OSFile(file.path) as handle:
+                    deleted = file.deleted and file.deleted()
+                    yield self._parquet(handle, None, piece, 1 << 16), _among(piece, deleted)
+                return
+            download, fetching = downloads.take(piece)
+            # Only a buffer bounds a huge row group, and a store wants its requests large.
+            buffer = (64 << 20) // max(width, 16) if download.is_streamed else 0
+            parquet = self._parquet(download, download.metadata, piece, buffer)
+            yield parquet, _among(piece, fetching.result() if fetching else None)
+            download.finish()
+
+    def _parquet(
+        self, handle: object, metadata: pq.FileMetaData | None, piece: Piece, buffer: int
+    ) -> pq.ParquetFile:
+        stored = piece.footer.layout.stored
+        coded = [
+            stored[name]
+            for name, type_ in zip(self.schema.names, self.schema.types, strict=True)
+            if pa.types.is_dictionary(type_) and is_text(type_.value_type) and name in stored
+        ]
+        if coded:
+            metadata = metadata or pq.read_metadata(handle)
+            coded = _with_dictionaries(metadata, piece, coded)
+        return pq.ParquetFile(
+            handle,
+            metadata=metadata,
+            read_dictionary=coded or None,
+            buffer_size=buffer,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+        )
 
     def _decoded(
-        self, file: pq.ParquetFile, piece: Piece, stored: list[str], whole: bool
+        self, file: pq.ParquetFile, piece: Piece, stored: list[str]
     ) -> Iterator[pa.RecordBatch]:
-        if whole and stored and piece.most_rows >= _LONG_ROWS:
+        numbers = [group.number for group in piece.row_groups]
+        most_rows = max(group.rows for group in piece.row_groups)
+        whole = most_rows * self.row_bytes <= _WHOLE_BYTES
+        if whole and stored and most_rows >= _LONG_ROWS:
             # Column after column, the decoder's buffers stay in the CPU's cache, and are few.
-            for group in piece.row_groups:
+            for number in numbers:
                 sets = [stored] if self.threads else [[name] for name in stored]
-                tables = (file.read_row_group(group, names, self.threads) for names in sets)
+                tables = (file.read_row_group(number, names, self.threads) for names in sets)
                 yield from pa.table({n: t[n] for t in tables for n in t.column_names}).to_batches()
         else:
-            rows = max(
-                piece.most_rows if whole else _STREAMED_BYTES // self.row_bytes, self.batch_rows
-            )
-            yield from file.iter_batches(rows, piece.row_groups, stored, self.threads)
+            rows = max(most_rows if whole else _STREAMED_BYTES // self.row_bytes, self.batch_rows)
+            yield from file.iter_batches(rows, numbers, stored, self.threads)
 
-    def _conform(self, batch: pa.RecordBatch, file: File) -> pa.RecordBatch:
+    def _conform(self, batch: pa.RecordBatch, piece: Piece) -> pa.RecordBatch:
+        file, layout = piece.footer.file, piece.footer.layout
         present = dict(zip(batch.schema.names, batch.columns, strict=True))
         columns = []
         for name, type_ in zip(self.schema.names, self.schema.types, strict=True):
-            if name in present:
-                columns.append(_cast(present[name], type_, name, file))
-            elif (value := file.keys.get(name)) is not None:
+            if name in layout.stored:
+                values = present[layout.stored[name]]
+                values = values.view(layout.renamed[name]) if name in layout.renamed else values
+                lacking = [
+                    (path[1:], value)
+                    for path, value in (file.table.nested_defaults if file.table else {}).items()
+                    if path[0] == name and not _has_field(values.type, path[1:])
+                ]
+                values = _cast(values, type_, name, file)
+                for path, value in lacking:
+                    values = _with_constant(values, path, value)
+                columns.append(values)
+            elif (value := file.defaults.get(name, file.keys.get(name))) is not None:
                 one = _cast(pa.array([value]), type_, name, file)
                 columns.append(one.take(pa.repeat(pa.scalar(0, pa.int8()), batch.num_rows)))
             else:
@@ -194,15 +187,64 @@ class ParquetReader:
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
 
+@contextmanager
+def _unchanged(file: File) -> Iterator[None]:
+    """A local file can be overwritten in place, so it is checked after it is read too."""
+
+    def check() -> None:
+        status = os.stat(file.path)
+        if file.version not in (
+            None,
+            version_of({"size": status.st_size, "mtime": status.st_mtime}),
+        ):
+            check_unchanged(file)
+
+    check()
+    yield
+    check()
+
+
+def _among(piece: Piece, positions: Array | None) -> Array:
+    """Sorted positions in a file, as positions among the rows of a piece."""
+    found, done = [np.empty(0, np.int64)], 0
+    for _, first, rows in piece.row_groups if positions is not None else ():
+        start, stop = positions.searchsorted([first, first + rows])  # type: ignore[union-attr]
+        found.append(positions[start:stop] + (done - first))  # type: ignore[index]
+        done += rows
+    return np.concatenate(found)
+
+
+def _with_dictionaries(metadata: pq.FileMetaData, piece: Piece, names: Sequence[str]) -> list[str]:
+    """Those of the columns that Arrow can read as dictionaries, which it cannot from DELTA pages."""
+    leaves = [j for j in range(metadata.num_columns) if metadata.schema.column(j).path in names]
+    chunks = (metadata.row_group(g.number).column(j) for g in piece.row_groups for j in leaves)
+    spoilt = {c.path_in_schema for c in chunks if any(e.startswith("DELTA") for e in c.encodings)}
+    return [name for name in names if name not in spoilt]
+
+
+def _has_field(type_: pa.DataType, path: tuple[str, ...]) -> bool:
+    if not path or not pa.types.is_struct(type_) or type_.get_field_index(path[0]) < 0:
+        return not path
+    return _has_field(type_.field(path[0]).type, path[1:])
+
+
+def _with_constant(values: pa.Array, path: tuple[str, ...], value: pa.Scalar) -> pa.Array:
+    """A struct with one value throughout the field at `path`."""
+    if not path:
+        return converted(pa.repeat(value, len(values)), values.type)
+    fields = list(values.type)
+    children = [
+        _with_constant(child, path[1:], value) if field.name == path[0] else child
+        for field, child in zip(fields, values.flatten(), strict=True)
+    ]
+    return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
+
+
 def _cast(values: pa.Array, type_: pa.DataType, name: str, file: File) -> pa.Array:
-    if values.type == type_:
-        return values
     try:
-        if pa.types.is_dictionary(type_) and not pa.types.is_dictionary(values.type):
-            values = values.cast(type_.value_type).dictionary_encode()
-        return values.cast(type_)
+        return converted(values, type_)
     except pa.ArrowException as error:
         raise DataError(
-            f"Column {name!r} is {values.type} in {shown(file.path)}, which does not convert to the "
+            f"Column {name!r} is {values.type} in {file.name}, which does not convert to the "
             f"{type_} of other files ({error}). Rewrite the files with one type."
         ) from None

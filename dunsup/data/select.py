@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from dunsup.data.kinds import FLOAT_IDS, Kind, is_spark_vector, kind_of
-from dunsup.data.source import Source
+from dunsup.data.kinds import FLOAT_IDS, Kind, is_spark_vector, kind_of, storage_type
+from dunsup.data.source import Source, label_name
 from dunsup.data.vectors import vector_length
 from dunsup.errors import DataError, no_such_column
 
@@ -30,28 +31,23 @@ class Leaf(NamedTuple):
         return ".".join((self.column, *self.path))
 
 
-def names_in(given: Any) -> list[str]:
-    """A parameter that holds one column name or several, as a list."""
+def names_in(given: Any, source: Source) -> list[str]:
+    """A parameter that holds one column's label or several, as names. An array's are positions."""
     if given is None:
         return []
-    return [str(name) for name in ([given] if isinstance(given, str | int) else given)]
-
-
-def _spelled(source: Source, given: Any) -> list[str]:
-    """An array's columns can be given by position."""
-    names = names_in(given)
+    is_one = isinstance(given, str | bytes) or not np.iterable(given)
+    is_one = is_one or (isinstance(given, tuple) and label_name(given) in source.roles)
+    names = list(map(label_name, [given] if is_one else given))
     return names if source.named else [f"x{name}" if name.isdigit() else name for name in names]
 
 
 def match_columns(source: Source, given: Any, where: str = "columns") -> list[str]:
     """Whole columns, in the order of the names and globs that match them."""
     found: list[str] = []
-    for pattern in _spelled(source, given):
+    for pattern in names_in(given, source):
         literal = pattern in source.roles
         matches = [pattern] if literal else [n for n in source.roles if fnmatchcase(n, pattern)]
-        if not matches:
-            raise no_such_column(pattern, list(source.roles), where)
-        found += matches
+        found += matches or [source.require_column(pattern, where)]
     return list(dict.fromkeys(found))
 
 
@@ -71,6 +67,7 @@ def _expand(
         for field in type_:
             yield from _expand(source, column, (*path, field.name), field.type)
     elif kind == "vector":
+        type_ = storage_type(type_)
         if pa.types.is_fixed_size_list(type_):
             length = type_.list_size
         else:
@@ -112,13 +109,14 @@ class Leaves:
         for column in [name] if name in self.source.roles else self._parents(name):
             if name in self.of(column):
                 return self.of(column)[name]
-        return None
+        whole = self.source.find_column(name)
+        return self.of(whole).get(whole) if whole else None
 
     def match(self, given: Any, where: str) -> list[Leaf]:
         """The leaves that names and globs stand for. Globs skip folder keys and the index."""
         roles = self.source.roles
         found: list[Leaf] = []
-        for pattern in _spelled(self.source, given):
+        for pattern in names_in(given, self.source):
             if pattern in roles:
                 found += self.of(pattern).values()
                 continue
@@ -128,6 +126,8 @@ class Leaves:
             ]
             matches = [leaf for column in columns for leaf in self.of(column).values()]
             matches = matches or leaves_named(nested, pattern)
+            if not matches and (column := self.source.find_column(pattern)):
+                matches = list(self.of(column).values())
             if not matches:
                 raise no_such_column(pattern, [*roles, *(leaf.name for leaf in nested)], where)
             found += matches
@@ -136,8 +136,9 @@ class Leaves:
     def among(self, leaves: list[Leaf], given: Any, where: str) -> list[Leaf]:
         """Those of `leaves` that names and globs stand for. Each must match at least one."""
         found: set[str] = set()
-        for pattern in _spelled(self.source, given):
+        for pattern in names_in(given, self.source):
             matches = leaves_named(leaves, pattern)
+            matches = matches or leaves_named(leaves, self.source.find_column(pattern) or pattern)
             if not matches and pattern in self.source.roles:
                 raise DataError(
                     f"{where} names {pattern!r}, which is not a feature. Add it to columns."

@@ -1,5 +1,6 @@
 """What every kind of input offers."""
 
+import datetime as dt
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -7,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.dataset import Dataset
 from dunsup.engine.passes import Blocks
-from dunsup.errors import DataError, listed
+from dunsup.errors import DataError, listed, no_such_column
 from dunsup.kernels.jit import Array
 
 Role = Literal["data", "partition", "index"]
@@ -50,12 +52,19 @@ class Source(ABC):
     lazy: bool
     #: False for arrays, whose columns are called x0, x1, ...
     named = True
+    #: Whether an ordered category of numbers comes with its order. Parquet keeps only that of text.
+    orders_numbers = True
     #: What a report calls it. It never holds a credential.
     description = "data in memory"
     roles: dict[str, Role]
     dataset: Dataset | None = None
     #: Equal for two sources only if their columns are plain numbers of the same names and types.
     signature: Any = None
+
+    @property
+    def collection(self) -> Any:
+        """The Dask collection that this is, if it is one."""
+        return None
 
     @abstractmethod
     def type_of(self, column: str) -> pa.DataType:
@@ -68,6 +77,16 @@ class Source(ABC):
     @abstractmethod
     def blocks(self, request: Request) -> tuple[Blocks, Opener]:
         """The blocks, and the function that reads the chunks of one."""
+
+    def find_column(self, name: str) -> str | None:
+        """The column that a name stands for, if there is one."""
+        return name if name in self.roles else None
+
+    def require_column(self, name: str, where: str) -> str:
+        """The same, for a name that must stand for one."""
+        if (column := self.find_column(name)) is None:
+            raise no_such_column(name, list(self.roles), where)
+        return column
 
     def is_numeric_text(self, column: str) -> bool:
         """Whether a text column stands for numbers, as the folders `month=01` to `month=12` do."""
@@ -90,9 +109,25 @@ class Source(ABC):
         """The input's storage options, if `url` is on the same kind of store."""
         return self.dataset.options_for(url) if self.dataset else None
 
+    def retain(self) -> None:  # noqa: B027
+        """Keep any temporary files until the process ends, for work that outlives this object."""
+
     def locations(self) -> Sequence[str]:
         """URLs of the files and folders that this input reads."""
         return ()
+
+
+def label_name(label: Any) -> str:
+    """The name of a column whose label may be a number, a time or a tuple."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.datetime64 | dt.datetime):
+            return pd.Timestamp(value)
+        return value.item() if isinstance(value, np.generic) else value
+
+    if isinstance(label, str):
+        return str(label)
+    return str(tuple(map(plain, label)) if isinstance(label, tuple) else plain(label))
 
 
 def check_unique(names: Sequence[str], where: str = "The data") -> None:
@@ -106,6 +141,17 @@ def even_cuts(rows: int, most: int) -> Iterator[slice]:
     """Cut `rows` rows into near-equal runs of at most `most`. No rows give one empty run."""
     count = max(1, -(-rows // most))
     return (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
+
+
+def runs_of(lengths: Sequence[int], request: Request) -> list[slice]:
+    """Join pieces of these lengths into blocks. No pieces give one empty block."""
+    target, edges, rows = request.block_rows(sum(lengths)), [0], 0
+    for number, length in enumerate(lengths):
+        if rows and rows + length // 2 > target:
+            edges.append(number)
+            rows = 0
+        rows += length
+    return list(map(slice, edges, [*edges[1:], len(lengths)]))
 
 
 def as_table(chunk: Chunk, columns: Sequence[str]) -> pa.Table:

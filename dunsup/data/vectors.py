@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dunsup.data.kinds import is_spark_vector
+from dunsup.data.kinds import is_spark_vector, kind_of
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
 
@@ -40,6 +40,9 @@ def vector_length(vectors: pa.ChunkedArray, name: str) -> int:
 def vector_matrix(column: pa.ChunkedArray, length: int, name: str) -> Array:
     """(n, length) values. A null vector is all NaN, and what a sparse one leaves out is zero."""
     vectors = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if kind_of(vectors.type) != "vector":
+        raise DataError(f"Column {name!r} starts with vectors and goes on with other values.")
+    vectors = getattr(vectors, "storage", vectors)  # a tensor
     lengths = _lengths(vectors)
     if other := [n for n in pc.min_max(lengths).as_py().values() if n not in (None, length)]:
         raise DataError(

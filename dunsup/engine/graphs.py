@@ -32,7 +32,7 @@ def graph_for(
     for number, job in enumerate(jobs):
         # Dask places the tasks of one name alike, and those on cached blocks must go to them.
         key: Key = (f"{'revisit' if job.read is read_kept else 'summarise'}-{token}", number)
-        arguments = summarise, job.read, job.first, job.allowance, *job.parts
+        arguments = summarise, *job.arguments
         if job.allowance:
             visits.append(Task((f"read-{token}", number), visit, *arguments))
             tasks.append(Task(key, _nodes_of, TaskRef(visits[-1].key)))

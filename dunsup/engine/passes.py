@@ -1,5 +1,6 @@
 """One pass: summarise every batch, and merge the summaries in a tree fixed by block number."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -16,7 +17,7 @@ from dunsup.engine.merging import Summariser
 from dunsup.engine.progress import Progress
 from dunsup.engine.resources import cache_budget
 from dunsup.engine.scheduling import runner_for
-from dunsup.engine.visits import Job, Reader, read_kept
+from dunsup.engine.visits import Job, ReadAhead, Reader, read_kept
 from dunsup.kernels.jit import Array
 
 #: The most blocks in one job: enough to hide a scheduler's cost, and little to lose with a worker.
@@ -32,6 +33,10 @@ class Blocks:
     exact: bool  # whether `most_rows` are the true counts
     lazy: bool
     graph: Graph = field(default_factory=dict)
+    read_ahead: ReadAhead | None = None  # for parts that take a while to arrive
+    ordered: bool = (
+        True  # False if each compute may give the rows in other places, as a shuffle does
+    )
 
 
 class Rows:
@@ -62,12 +67,18 @@ class Rows:
         if row_bytes:
             is_small = not blocks.lazy and len(sizes) == 1
             budget = 1 << 62 if is_small else cache_budget(self._runner.workers)
-        # A Dask collection's partitions lie on different workers, so no job may join them.
-        longest = 1 if blocks.graph else _LONGEST_RUN
-        if budget and longest > 1 and (workers := self._runner.workers):
-            share = budget // sum(threads for _, threads in workers)  # a job is cached whole
-            longest = min(longest, share // max(size or 1 for size in sizes))
-        return BlockCache(budget, self._runner.runs(len(sizes), max(longest, 1)), sizes)
+        # Long runs spare a scheduler, and let a task fetch ahead. But a Dask collection's
+        # partitions lie on different workers, so no job may join them.
+        is_worthwhile = self._runner.workers is not None or blocks.read_ahead
+        longest = _LONGEST_RUN if is_worthwhile and not blocks.graph else 1
+        count = len(sizes)
+        if longest > 1:
+            threads = self._runner.threads or count
+            if budget:  # a job is cached whole
+                longest = max(1, min(longest, budget // threads // max(s or 1 for s in sizes)))
+            count = min(count, threads * math.ceil(count / (threads * longest)))
+        edges = [len(sizes) * j // count for j in range(count + 1)]
+        return BlockCache(budget, list(map(range, edges, edges[1:])), sizes)
 
     @property
     def lengths(self) -> list[int]:
@@ -98,7 +109,13 @@ class Rows:
         jobs = [
             Job(read_kept, run.start, [cache.held[run]] * len(run), 0)
             if run in cache.held
-            else Job(self._read, run.start, parts[run.start : run.stop], wanted.get(run, 0))
+            else Job(
+                self._read,
+                run.start,
+                parts[run.start : run.stop],
+                wanted.get(run, 0),
+                self.blocks.read_ahead,
+            )
             for run in cache.runs
         ]
         inputs = self.blocks.graph if len(cache.held) < len(jobs) else {}
@@ -110,6 +127,11 @@ class Rows:
         self._runner.release(
             [cache.held.pop(run) for run in wanted if cache.size_of(run) > wanted[run]]
         )
+        if not self.blocks.ordered and len(cache.held) < len(jobs):
+            # Blocks of two computes need not add up to the rows, so it is all or nothing.
+            self._runner.release(cache.held.values())
+            cache.held.clear()
+            cache.budget *= sum(map(cache.size_of, cache.runs)) <= cache.budget
         return summary
 
     def digest(self, read: Callable[[Any, int], Iterable[Digest]], label: str) -> Any:

@@ -23,9 +23,10 @@ class Threads:
     def __init__(self, get: Callable[..., Any] | None = None) -> None:
         self._get = get
 
-    def runs(self, blocks: int, longest: int) -> list[range]:
-        """The blocks of each job. A thread takes up a job in no time, so each has one."""
-        return [range(block, block + 1) for block in range(blocks)]
+    @property
+    def threads(self) -> int:
+        """How many jobs run at once."""
+        return thread_count()
 
     def run(
         self, jobs: Sequence[Job], summarise: Summariser, inputs: Graph, tick: Tick
@@ -36,7 +37,7 @@ class Threads:
         tree = MergeTree()
 
         def do(job: Job) -> Visit | None:
-            found = visit(summarise, job.read, job.first, job.allowance, *job.parts)
+            found = visit(summarise, *job.arguments)
             tree.add(found.nodes)
             if tick:
                 tick()
@@ -83,17 +84,25 @@ def _get_on_pool(graph: Graph, keys: list[Key]) -> Any:
         futures.wait(running.copy())  # after an error, no task may still be writing
 
 
-def runner_for(lazy: bool) -> Threads | Cluster:
-    """In-memory input stays in this process. Lazy input runs where Dask would run it."""
-    if not lazy:
-        return Threads()
+def _scheduler() -> Callable[..., Any] | None:
+    """The `get` of the active client or of Dask's config, unless that is plain threads."""
     import dask.base
     import dask.threaded
 
     if "distributed" not in sys.modules and dask.config.get("scheduler", None) is None:
-        return Threads()  # there can be no client, and Dask would import a great deal to see that
+        return None  # there can be no client, and Dask would import a great deal to see that
     get = dask.base.get_scheduler()
-    client = getattr(get, "__self__", None)
-    if hasattr(client, "scheduler_info"):
-        return Cluster(client)
-    return Threads(None if get is dask.threaded.get else get)
+    return None if get is dask.threaded.get else get
+
+
+def active_client() -> Any:
+    """The `distributed.Client` that lazy input would run on, or None."""
+    client = getattr(_scheduler(), "__self__", None)
+    return client if hasattr(client, "scheduler_info") else None
+
+
+def runner_for(lazy: bool) -> Threads | Cluster:
+    """In-memory input stays in this process. Lazy input runs where Dask would run it."""
+    if not lazy:
+        return Threads()
+    return Threads(_scheduler()) if (client := active_client()) is None else Cluster(client)

@@ -1,7 +1,8 @@
 """Sharing work between this process's threads."""
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from functools import cache
 from typing import Any, TypeVar
@@ -47,6 +48,27 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
     for error in filter(None, errors):
         raise error
     return results
+
+
+def in_threads_streaming(function: Callable[[Item], Result], items: Iterator[Item]) -> list[Result]:
+    """The same for items that are made one by one, so that each thread holds only one."""
+    results: dict[int, Result] = {}
+    numbered, lock, failed = enumerate(items), threading.Lock(), threading.Event()
+
+    def work(_: int) -> None:
+        try:
+            while not failed.is_set():
+                with lock:
+                    pair = next(numbered, None)
+                if pair is None:
+                    return
+                results[pair[0]] = function(pair[1])
+        except BaseException:
+            failed.set()
+            raise
+
+    in_threads(work, range(thread_count()))
+    return [results[number] for number in range(len(results))]
 
 
 def _take(waiting: list[int]) -> int | None:

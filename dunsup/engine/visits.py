@@ -12,6 +12,8 @@ from dunsup.engine.retries import with_retries
 
 #: From a part and its block number to batches.
 Reader = Callable[[Any, int], Iterable[Any]]
+#: From the parts of one task to parts that are fetched ahead of their turn.
+ReadAhead = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Job(NamedTuple):
@@ -21,6 +23,12 @@ class Job(NamedTuple):
     first: int  # the number of its first block
     parts: Sequence[Any]  # one for each block
     allowance: int  # the bytes of batches that it may keep for later passes
+    read_ahead: ReadAhead | None = None
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """For `visit`. The parts come one by one, since Dask fills in only a task's own arguments."""
+        return self.read, self.first, self.allowance, self.read_ahead, *self.parts
 
 
 @dataclass(frozen=True)
@@ -34,11 +42,18 @@ class Visit:
         return sum(batch.nbytes for block in self.batches.values() for batch in block)
 
 
-def visit(summarise: Summariser, read: Reader, first: int, allowance: int, *parts: Any) -> Visit:
-    """Do a job. The parts come one by one, since Dask fills in only a task's own arguments."""
+def visit(
+    summarise: Summariser,
+    read: Reader,
+    first: int,
+    allowance: int,
+    read_ahead: ReadAhead | None,
+    *parts: Any,
+) -> Visit:
+    """Do a job."""
     tree, kept = MergeTree(), {}
     with serial_blas():
-        for block, part in enumerate(parts, first):
+        for block, part in enumerate(read_ahead(parts) if read_ahead else parts, first):
             attempt = partial(_one_block, summarise, read, part, block, allowance)
             summary, length, size, kept[block] = with_retries(attempt)
             tree.add({(0, block): (summary, [(length, size)])})

@@ -1,7 +1,6 @@
 """Running passes on a cluster, with errors that are clear and come in bounded time."""
 
 import itertools
-import math
 import queue
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,12 +43,7 @@ class Cluster:
             )
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.workers = [(worker["memory_limit"], worker["nthreads"]) for worker in workers]
-
-    def runs(self, blocks: int, longest: int) -> list[range]:
-        """The blocks of each job. Long runs spare the scheduler, and every thread gets as many."""
-        threads = sum(threads for _, threads in self.workers) or blocks
-        count = min(blocks, threads * math.ceil(blocks / (threads * longest)))
-        return [range(blocks * j // count, blocks * (j + 1) // count) for j in range(count)]
+        self.threads = sum(threads for _, threads in self.workers)
 
     def run(
         self, jobs: Sequence[Job], summarise: Summariser, inputs: Graph, tick: Tick

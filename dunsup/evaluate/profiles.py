@@ -17,12 +17,14 @@ from dunsup.kernels.ranks import quantiles
 #: How far from the whole, in its standard deviations, a cluster must be for that to be mentioned.
 _NOTABLE = 0.3
 _MEDIAN_FLOATS = 1 << 21
+_MOST_SECONDS = 9e12  # that pandas can hold as a time
 
 
 def in_units(seconds: Array, leaf: Leaf, spread: bool = False) -> Any:
     """Numbers as they are, and times as times."""
     if leaf.kind != "time":
         return seconds
+    seconds = np.where(np.abs(seconds) < _MOST_SECONDS, seconds, np.nan)
     if spread or pa.types.is_duration(leaf.type) or pa.types.is_time(leaf.type):
         return pd.to_timedelta(np.round(seconds), "s")
     zone = getattr(leaf.type, "tz", None)

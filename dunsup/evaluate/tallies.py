@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dunsup.data.encode import as_levels
+from dunsup.data.encode import as_levels, comparable
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import joined, taken
 
@@ -55,7 +55,7 @@ class LevelCounts:
         cls, values: pa.ChunkedArray, weights: Array, groups: Array, count: int
     ) -> "LevelCounts":
         """Count one chunk."""
-        coded = values.combine_chunks()
+        coded = comparable(values).combine_chunks()
         coded = coded if pa.types.is_dictionary(coded.type) else pc.dictionary_encode(coded)
         levels = as_levels(coded.dictionary)
         codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()

@@ -15,7 +15,9 @@ def group_moments(rows: Array, weights: Array, groups: Array, count: int) -> Arr
     _sums(frozen(rows), frozen(weights), frozen(groups), sums)
     origin, weight, first, second = sums.transpose(2, 0, 1, 3).reshape(4, count, -1)[:, :, :d]
     gap = first / np.maximum(weight, 1e-300)
-    return np.array([weight, np.nan_to_num(origin) + gap, np.maximum(second - first * gap, 0)])
+    return np.array(
+        [weight, np.where(weight > 0, origin, 0) + gap, np.maximum(second - first * gap, 0)]
+    )
 
 
 @kernel

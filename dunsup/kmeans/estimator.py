@@ -225,7 +225,7 @@ class KMeans(CenterClusterer):
     def summary(self) -> pd.DataFrame:
         """Each cluster's size, share, sum of squares and centre, of shape (clusters, 3 + features)."""
         table = self._size_table().assign(within_ss=self.within_ss_)
-        centers = pd.DataFrame(self.cluster_centers_, table.index, self.feature_names_in_)
+        centers = pd.DataFrame(self.cluster_centers_, table.index, self.feature_names_)
         return pd.concat([table, centers], axis=1)
 
     def _remarks(self) -> list[str]:

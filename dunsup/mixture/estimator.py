@@ -258,7 +258,7 @@ class GaussianMixture(SoftClusterer):
         """Each cluster's size, share, mixing weight and mean, of shape (components, 3 + features)."""
         table = self._size_table().assign(weight=self.weights_)
         return pd.concat(
-            [table, pd.DataFrame(self.means_, table.index, self.feature_names_in_)], axis=1
+            [table, pd.DataFrame(self.means_, table.index, self.feature_names_)], axis=1
         )
 
     def _remarks(self) -> list[str]:

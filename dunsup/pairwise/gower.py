@@ -96,7 +96,11 @@ class Gower:
             encodings.append(leaf.kind if kind == "numeric" else "category")
             if leaf.name in given and kind != "numeric":
                 levels[leaf.name] = _typed_levels(leaf, given[leaf.name])
-            elif _is_ordered(leaf) and kind in ("ordinal", "asymmetric"):
+            elif (
+                _is_ordered(leaf)
+                and kind in ("ordinal", "asymmetric")
+                and (source.orders_numbers or _holds_text(leaf))
+            ):
                 chunks = field_of(source.peek(leaf.column), leaf.path).chunks
                 levels[leaf.name] = as_levels(
                     chunks[0].dictionary if chunks else pa.array([], pa.string())

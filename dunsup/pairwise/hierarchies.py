@@ -110,6 +110,9 @@ class Hierarchy(SampledClusterer):
         other.__dict__.update(other._cut(self.linkage_matrix_, leaves, vars(self).get("_leaves")))
         other.cluster_sizes_ = other.cluster_sizes_.astype(self.cluster_sizes_.dtype)
         other.agreement_ = 1.0 if self.exact_ else np.nan  # it was measured for another cut
+        if hasattr(self, "choice_"):  # the count is now the caller's, and not the search's
+            del other.choice_, other.choice_method_
+            other.warnings_ = [text for text in self.warnings_ if "no clear clusters" not in text]
         return other
 
     @property

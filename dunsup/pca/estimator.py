@@ -243,7 +243,7 @@ class PCA(Transformer):
     @property
     def loadings_(self) -> pd.DataFrame:
         """The components as a table, with a row for each feature, like R's `rotation`."""
-        return pd.DataFrame(self._fitted_model.components.T, self.feature_names_in_, self._names)
+        return pd.DataFrame(self._fitted_model.components.T, self.feature_names_, self._names)
 
     def _transformation(self) -> Step:
         return self._step(self._fitted_model.scores, Output(self._names))

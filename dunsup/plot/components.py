@@ -65,7 +65,7 @@ def loadings(model: Any, components: int | Sequence[int] = 4, top: int = 20) -> 
         if isinstance(components, int)
         else components
     )
-    chosen, names = _numbers(pca, first), pca.feature_names_in_
+    chosen, names = _numbers(pca, first), pca.feature_names_
     shown, across = min(top, len(names)), min(len(chosen), 2 if len(names) > top else 4)
     down = -(-len(chosen) // across)
     figure, axes = panels(
@@ -120,7 +120,7 @@ def biplot(
         box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
         ax.text(
             *spot,
-            text(pca.feature_names_in_[j]),
+            text(pca.feature_names_[j]),
             color=RED,
             ha="left" if tip[0] >= 0 else "right",
             va="center",
@@ -158,7 +158,7 @@ def boxplot(model: Any, data: Any, top: int = 25) -> Figure:
     scores = placed @ pca.components_[:top].T
     figure, axes = panels(1, 2, 9, 1.6 + 0.24 * len(shown), sharex=True)
     sides = [
-        (placed[:, shown], pca.feature_names_in_[shown], "Features", BLUE),
+        (placed[:, shown], pca.feature_names_[shown], "Features", BLUE),
         (scores, [f"PC{j + 1}" for j in range(scores.shape[1])], "Scores", ORANGE),
     ]
     for ax, (columns, names, title, colour) in zip(axes.flat, sides, strict=True):

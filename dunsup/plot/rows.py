@@ -105,7 +105,7 @@ def centers(
     """
     estimator = require_clusterer(model, "This plot")
     if data is None and (means := _own_centers(estimator)) is not None:
-        names = list(estimator.feature_names_in_)
+        names = list(estimator.feature_names_)
         sizes = estimator.cluster_sizes_
         unit = "of the centres"
         gaps = means - np.average(means, 0, sizes)

@@ -13,7 +13,7 @@ from dunsup.kernels.jit import Array
 from dunsup.pairwise.tree import leaf_order
 from dunsup.plot import style
 from dunsup.plot.style import GREY, RED, panel, text
-from dunsup.prepare.fetching import column_at
+from dunsup.prepare.fetching import column_of
 
 
 def _names(estimator: Any, data: Any, labels: Any) -> Any:
@@ -28,7 +28,8 @@ def _names(estimator: Any, data: Any, labels: Any) -> Any:
             raise DataError(f"The model does not hold the column {labels!r}. Pass the data too.")
         return sample[labels].to_numpy()
     source = as_source(data)
-    return column_at(source, match_columns(source, labels, "labels")[0], estimator.sample_indices_)
+    column, *_ = match_columns(source, labels, "labels")
+    return column_of(source, column, estimator._recipe, sample, estimator.sample_indices_)
 
 
 def dendrogram(

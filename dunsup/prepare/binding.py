@@ -31,6 +31,12 @@ def _find_inputs(recipe: Recipe, source: Source, owner: str) -> list[Leaf]:
                 raise DataError(
                     f"X has {len(have)} features, but {owner} is expecting {expected} features as input."
                 )
+            if recipe.reordered and recipe.array_width is None:
+                raise DataError(
+                    f"An array does not say the order of its columns. {owner} takes "
+                    f"{listed(map(repr, names))}, and the table that it was fitted on had them in another "
+                    "order. Pass a frame, or fit with the columns in the table's order."
+                )
             names = [have[int(name[1:])] for name in names] if recipe.array_width else have
     found = []
     for name, own, kind in zip(names, recipe.inputs, recipe.kinds, strict=True):

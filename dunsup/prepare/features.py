@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 
 import pyarrow as pa
 
+from dunsup.data.conversion import as_text
+from dunsup.data.kinds import is_text, kind_of, value_type
 from dunsup.data.select import Leaf, Leaves, field_of, match_columns, names_in
 from dunsup.data.source import Source, check_unique
 from dunsup.data.vectors import MOST_FEATURES
@@ -24,12 +26,12 @@ def choose_features(leaves: Leaves, options: Options, weight_columns: list[str])
     # A whole column is excluded by name alone, since it may be one that cannot be expanded.
     whole: set[str] = set()
     parts: set[str] = set()
-    for pattern in names_in(options.exclude):
+    for pattern in names_in(options.exclude, source):
         try:
             whole.update(match_columns(source, pattern, "exclude"))
         except DataError:
             parts.update(leaf.name for leaf in leaves.match(pattern, "exclude"))
-    whole.update(set(weight_columns) - set(names_in(options.columns)))
+    whole.update(set(weight_columns) - set(names_in(options.columns, source)))
     if options.columns is None:
         columns = [c for c, role in source.roles.items() if role == "data" and c not in whole]
         chosen = [leaf for column in columns for leaf in leaves.of(column).values()]
@@ -72,7 +74,17 @@ def first_recipe(
         array_width=None if source.named else len(source.roles),
         levels=levels,
         one_hot=one_hot,
+        reordered=options.columns is not None and _is_reordered(finder, leaves),
     )
+
+
+def _is_reordered(finder: Leaves, leaves: list[Leaf]) -> bool:
+    columns = {leaf.column for leaf in leaves}
+    names = [leaf.name for leaf in leaves]
+    own = [
+        name for column in finder.source.roles if column in columns for name in finder.of(column)
+    ]
+    return names != list(filter(set(names).__contains__, own))
 
 
 def example(source: Source, leaf: Leaf) -> str:
@@ -80,8 +92,8 @@ def example(source: Source, leaf: Leaf) -> str:
     values = field_of(source.peek(leaf.column), leaf.path).drop_null()
     if not len(values):
         return "none"
-    value = values[0].as_py()
-    return (repr(value) if isinstance(value, str) else str(value))[:60]
+    text = as_text(values[:1])[0].as_py()
+    return (repr(text) if leaf.kind == "category" and is_text(value_type(leaf.type)) else text)[:60]
 
 
 def is_identifier(leaf: Leaf) -> bool:
@@ -102,6 +114,8 @@ def _check_not_identifier(source: Source, leaf: Leaf) -> None:
 def check_kind(source: Source, leaf: Leaf, kinds: Collection[str], fitted: bool = False) -> None:
     """Refuse a column that is not of one of these kinds."""
     if leaf.kind in kinds or pa.types.is_null(leaf.type):
+        return
+    if fitted and kind_of(value_type(leaf.type)) in kinds:  # numbers that are stored as categories
         return
     if leaf.kind == "category" and (cause := source.why_text(leaf.column)):
         raise DataError(cause)

@@ -1,72 +1,148 @@
 """Particular rows, with the values and types that the input has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.frames import FrameSource
-from dunsup.data.source import Request, Source, as_table
+from dunsup.data.kinds import value_type
+from dunsup.data.source import Chunk, Request, Source, as_table, label_name
 from dunsup.engine.batch import Digest
 from dunsup.engine.passes import Rows
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
+from dunsup.prepare.binding import Binding, bind
+from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.weights import WeightedChunks, Weights
 
 
+def _picked(chunk: Chunk, rows: Array, columns: Sequence[str]) -> pa.Table:
+    chunk = chunk.take(rows, axis=0) if isinstance(chunk, np.ndarray) else chunk.take(rows)
+    plain = [column.cast(value_type(column.type)) for column in as_table(chunk, columns).columns]
+    return pa.table(plain, names=list(columns))
+
+
+def _joined(tables: Sequence[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _hashes(cleaned: Array) -> Array:
+    """(n,) the same for rows of equal values."""
+    values = np.where(np.isnan(cleaned), np.nan, cleaned).astype(float)
+    return pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()
+
+
+def _occurrence(hashes: Array) -> Array:
+    """(n,) how many times each hash has come before."""
+    return pd.Series(hashes).groupby(hashes).cumcount().to_numpy()
+
+
 @dataclass(frozen=True)
-class _Fetcher:
+class _AtPlaces:
     """Picks the rows at `places`, which are (m, 2) blocks and offsets in input order."""
 
     chunks: WeightedChunks
     places: Array
-    columns: list[str]
 
     def __call__(self, part: Any, block: int) -> Iterator[Digest]:
         offsets = self.places[self.places[:, 0] == block, 1]
         for chunk, _, start in self.chunks(part):
             rows = offsets[(offsets >= start) & (offsets < start + len(chunk))] - start
-            picked = chunk.take(rows, axis=0) if isinstance(chunk, np.ndarray) else chunk.take(rows)
-            table = as_table(picked, self.chunks.columns).select(self.columns)
-            plain = [
-                c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c
-                for c in table.columns
-            ]
-            yield Digest(len(chunk), [pa.table(plain, names=self.columns)] if len(rows) else [])
+            yield Digest(
+                len(chunk), [_picked(chunk, rows, self.chunks.columns)] if len(rows) else []
+            )
+
+
+@dataclass(frozen=True)
+class _Matches:
+    """Rows by their hash, with no more of each than `most`."""
+
+    table: pa.Table
+    hashes: Array
+    most: pd.Series
+
+    def merge(self, other: Self) -> "_Matches":
+        hashes = np.append(self.hashes, other.hashes)
+        kept = _occurrence(hashes) < self.most[hashes].to_numpy()
+        return _Matches(_joined([self.table, other.table]).filter(kept), hashes[kept], self.most)
+
+
+@dataclass(frozen=True)
+class _WithValues:
+    """Picks the rows whose cleaned values have the hashes that `most` counts."""
+
+    chunks: WeightedChunks
+    binding: Binding
+    most: pd.Series
+
+    def __call__(self, part: Any, block: int) -> Iterator[Digest]:
+        for chunk, weights, _ in self.chunks(part):
+            values, kept, _ = self.binding.clean(chunk, None if weights is None else weights > 0)
+            hashes = _hashes(values)
+            rows = np.flatnonzero(np.isin(hashes, self.most.index))
+            rows = rows[_occurrence(hashes[rows]) < self.most[hashes[rows]].to_numpy()]
+            table = _picked(chunk, rows if kept is None else kept[rows], self.chunks.columns)
+            yield Digest(
+                len(chunk), _Matches(table, hashes[rows], self.most) if len(rows) else None
+            )
 
 
 def fetch_rows(
-    source: Source,
-    rows: Rows,
-    chunks: WeightedChunks,
-    places: Array,
-    columns: list[str],
-    values: Array | None = None,
-) -> pd.DataFrame:
-    """The rows under a pandas frame's own index, or else under their positions.
+    rows: Rows, chunks: WeightedChunks, binding: Binding, places: Array | None, cleaned: Array
+) -> pa.Table:
+    """The rows whose cleaned values are `cleaned`, which were at these (m, 2) sorted places.
 
-    It takes a pass, unless their `values` are at hand.
+    They are looked for there first. If the input has moved them, as a shuffle does, they are found
+    by their values.
     """
-    positions = rows.positions(places)
-    if isinstance(source, FrameSource) and not source.lazy:
-        return source.frame[source.labels(columns)].iloc[positions]
-    if values is not None or not columns:
-        return pd.DataFrame(values, positions, columns, copy=False)
-    pieces = rows.digest(_Fetcher(chunks, places, columns), "Fetching rows")
-    return pa.concat_tables(pieces, promote_options="permissive").to_pandas().set_axis(positions)
+    wanted = _hashes(cleaned)
+    if rows.blocks.ordered and places is not None:
+        pieces = rows.digest(_AtPlaces(chunks, places), "Fetching rows")
+        if pieces and np.array_equal(_hashes(binding.clean(_joined(pieces)).values), wanted):
+            return _joined(pieces)
+    found = rows.digest(
+        _WithValues(chunks, binding, pd.Series(wanted).value_counts()), "Fetching rows"
+    )
+    if found is None or len(found.hashes) < len(wanted):
+        raise DataError(
+            "The data no longer has the rows that the model was fitted on. If it is a Dask collection "
+            "that gives other rows at each compute, persist() it first."
+        )
+    order = np.empty(len(wanted), np.intp)
+    order[wanted.argsort(kind="stable")] = found.hashes.argsort(kind="stable")
+    return found.table.take(order)
 
 
-def column_at(source: Source, column: str, positions: Array) -> Array:
-    """One column's values at these sorted positions in the whole input."""
-    rows, chunks = Weights(source, None).open(Request((column,), 4, 32))
-    if not rows.blocks.exact:
-        rows.digest(chunks.count, "Counting rows")
-    if positions[-1] >= sum(rows.lengths):
-        raise DataError("The data has fewer rows than the model was fitted on.")
-    blocks = np.searchsorted(rows.starts, positions, "right") - 1
-    places = np.column_stack([blocks, positions - rows.starts[blocks]])
-    pieces = rows.digest(_Fetcher(chunks, places, [column]), "Fetching rows")
-    return np.array(pa.concat_tables(pieces)[0].to_pylist(), object)
+def column_of(
+    source: Source, column: str, recipe: Recipe, sample: pd.DataFrame, positions: Array
+) -> Array:
+    """One column's values in the rows of a model's `sample`, which were at these sorted positions."""
+    has_features = len(sample.columns) and set(map(label_name, sample.columns)) <= set(source.roles)
+    binding = bind(recipe, source, "the model", [column]) if has_features else None
+    request = binding.encoder.request(recipe.width) if binding else Request((column,), 4, 32)
+    rows, chunks = Weights(source, None).open(request)
+    places = None
+    if rows.blocks.ordered:
+        if not rows.blocks.exact:
+            rows.digest(chunks.count, "Counting rows")
+        if positions[-1] < sum(rows.lengths):
+            blocks = np.searchsorted(rows.starts, positions, "right") - 1
+            places = np.column_stack([blocks, positions - rows.starts[blocks]])
+    if binding:
+        fitted = FrameSource(sample)
+        own = bind(recipe, fitted, "the model")
+        parts = fitted.opener(own.encoder.request())(sample)
+        cleaned = np.concatenate([own.clean(chunk).values for chunk in parts])
+        table = fetch_rows(rows, chunks, binding, places, cleaned)
+    elif places is None:
+        raise DataError(
+            "The data has fewer rows than the model was fitted on, or has been shuffled. Pass it with "
+            "the model's features, by which its rows can be found."
+        )
+    else:
+        table = _joined(rows.digest(_AtPlaces(chunks, places), "Fetching rows"))
+    return np.array(table[column].to_pylist(), object)

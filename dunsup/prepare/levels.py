@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dunsup.data.encode import Encoder, as_levels
+from dunsup.data.encode import Encoder, as_levels, comparable
 from dunsup.data.select import Leaf, field_of
 from dunsup.data.source import as_table
 from dunsup.engine.batch import Digest
@@ -71,6 +71,7 @@ class LevelReader:
             found = []
             for leaf, most, column in zip(self.leaves, self.limits, columns, strict=True):
                 column = column if usable is None else column.filter(usable)
+                column = comparable(column)
                 pieces = [as_levels(pc.unique(piece)).drop_null() for piece in column.chunks]
                 distinct = Levels(leaf.name, most, tuple(pieces))
                 found.append(Levels(leaf.name, most, (distinct.distinct(),)))

@@ -53,6 +53,7 @@ class Recipe:
     center: Array | None = None  # (features,)
     multiplier: Array | None = None  # (features,) column weight over standard deviation
     normalize: bool = False
+    reordered: bool = False  # whether `inputs` are in another order than the fitted table had them
 
     @property
     def origins(self) -> Array:

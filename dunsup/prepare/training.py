@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.encode import Encoder
+from dunsup.data.frames import FrameSource
 from dunsup.data.select import Leaves
 from dunsup.data.source import Source
 from dunsup.engine.batch import Batch, RowBuffer
@@ -227,18 +228,20 @@ class Training:
     def original_rows(self, places: Array, cleaned: Array) -> pd.DataFrame:
         """The feature columns, as the input has them, of the `cleaned` rows at (m, 2) sorted places.
 
-        If `cleaned` has no columns, neither has the result.
+        Their index is a pandas frame's own, or else their positions. If `cleaned` has no columns,
+        neither has the result.
         """
-        columns = list(dict.fromkeys(leaf.column for leaf in self.leaves))
-        if not cleaned.size:
-            return fetch_rows(self.source, self.rows, self._chunks, places, [])
+        columns = list(dict.fromkeys(leaf.column for leaf in self.leaves)) if cleaned.size else []
+        source, positions = self.source, self.rows.positions(places)
+        if isinstance(source, FrameSource) and not source.lazy:
+            return source.rows_at(positions, columns)
         stored = {(leaf.name == leaf.column, leaf.type.id) for leaf in self.leaves}
-        is_same = (
-            stored == {(True, pa.from_numpy_dtype(cleaned.dtype).id)} and self.recipe.keeps_values
-        )
-        return fetch_rows(
-            self.source, self.rows, self._chunks, places, columns, cleaned if is_same else None
-        )
+        is_same = stored == {(True, pa.from_numpy_dtype(cleaned.dtype).id)}
+        if not columns or (is_same and self.recipe.keeps_values):
+            return pd.DataFrame(cleaned, positions, columns, copy=False)
+        binding = Binding(self.recipe, self._encoder)
+        table = fetch_rows(self.rows, self._chunks, binding, places, cleaned)
+        return table.select(columns).to_pandas().set_axis(positions)
 
     def label_buffer(self) -> RowBuffer | None:
         """Where a pass should leave the labels of in-memory input, if it will see every row."""

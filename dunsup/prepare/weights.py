@@ -1,18 +1,20 @@
 """Row weights, from a column or from beside the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dunsup.data.arrays import graph_of
+from dunsup.data.graphs import graph_of, shuffles_in
 from dunsup.data.kinds import kind_of
 from dunsup.data.select import match_columns
 from dunsup.data.source import Chunk, Opener, Request, Source, as_table
 from dunsup.data.vectors import floats
 from dunsup.engine.batch import Digest
 from dunsup.engine.passes import Blocks, Rows
+from dunsup.engine.visits import ReadAhead
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
 
@@ -33,8 +35,14 @@ class WeightedChunks:
             weights = None if given is None else np.asarray(given)[start : start + len(chunk)]
             if self.weight_column is not None:
                 weights = floats(as_table(chunk, self.columns)[self.weight_column])
-            yield chunk, _checked(weights, self.weight_column), start
             start += len(chunk)
+            if given is not None and start > len(given):
+                break
+            yield chunk, _checked(weights, self.weight_column), start - len(chunk)
+        if given is not None and start != len(given):
+            raise DataError(
+                "A partition and its weights differ in length. Give sample_weight as the name of a column."
+            )
 
     def count(self, part: Any, block: int) -> Iterator[Digest]:
         """Reads a block only to learn its length."""
@@ -64,9 +72,16 @@ class Weights:
         chunks = WeightedChunks(opener, request.columns, next(iter(self.columns), None))
         if self._beside is None:
             return rows, chunks
+        weights = self._beside
+        is_dask = hasattr(weights, "__dask_graph__")
+        if (not blocks.ordered and not np.isscalar(weights)) or (
+            is_dask and shuffles_in(graph_of(weights)[0])
+        ):
+            blocks = _from_one_shuffle(blocks, self._source.collection, weights)
+            return Rows(blocks), replace(chunks, paired=True)
         if not blocks.exact:
             rows.digest(chunks.count, "Counting rows")
-        rows.blocks = _with_weights(blocks, rows.lengths, self._beside)
+        rows.blocks = _by_position(blocks, rows.lengths, weights)
         return rows, replace(chunks, paired=True)
 
 
@@ -83,7 +98,26 @@ def _checked(weights: Array | None, column: str | None = None) -> Array | None:
     return weights
 
 
-def _with_weights(blocks: Blocks, lengths: list[int], weights: Any) -> Blocks:
+def _from_one_shuffle(blocks: Blocks, data: Any, weights: Any) -> Blocks:
+    """Shuffled rows meet their weights only within one compute of the same shuffle.
+
+    Dask's optimiser would give each side a shuffle of its own, so neither is optimised.
+    """
+    from dask.task_spec import List
+
+    if data is not None and getattr(weights, "ndim", 0) == 1 and hasattr(weights, "to_delayed"):
+        (graph, parts), (other, pieces) = graph_of(data, False), graph_of(weights, False)
+        if shuffles_in(graph) == shuffles_in(other) and len(parts) == len(pieces):
+            pairs = list(map(List, parts, pieces))
+            return Blocks(pairs, [None] * len(pairs), False, True, other | graph, ordered=False)
+    raise DataError(
+        "A Dask frame that was merged, sorted or shuffled gives its rows in another order at each "
+        "compute, so these weights would meet the wrong rows. Give sample_weight as the name of a "
+        "column or as a Series of the same frame, or persist() the frame first."
+    )
+
+
+def _by_position(blocks: Blocks, lengths: list[int], weights: Any) -> Blocks:
     """Blocks whose parts are pairs of rows and their weights, from an array or a Dask collection."""
     is_dask = hasattr(weights, "__dask_graph__")
     if is_dask and not blocks.lazy:
@@ -91,10 +125,11 @@ def _with_weights(blocks: Blocks, lengths: list[int], weights: Any) -> Blocks:
     if not is_dask:
         weights = np.asarray(weights, float)
         weights = np.full(sum(lengths), weights) if weights.ndim == 0 else weights
-    elif hasattr(weights, "to_dask_array"):
-        weights = weights.astype(float).to_dask_array(lengths=True)
-    elif np.isnan(weights.shape).any():
-        weights = weights.copy().compute_chunk_sizes()
+    else:
+        if hasattr(weights, "to_dask_array"):  # its lengths=True counts another graph's partitions
+            weights = weights.astype(float).optimize().to_dask_array()
+        if np.isnan(weights.shape).any():
+            weights = weights.copy().compute_chunk_sizes()
     if weights.shape != (sum(lengths),):
         raise DataError(
             f"sample_weight has shape {weights.shape}, and the data has {sum(lengths):,} rows. "
@@ -109,4 +144,17 @@ def _with_weights(blocks: Blocks, lengths: list[int], weights: Any) -> Blocks:
         from dask.task_spec import List
 
         parts = [List(*pair) for pair in parts]
-    return replace(blocks, parts=parts, most_rows=lengths, exact=True, graph=blocks.graph | graph)
+    ahead = blocks.read_ahead and partial(_read_pairs_ahead, blocks.read_ahead)
+    return replace(
+        blocks,
+        parts=parts,
+        most_rows=lengths,
+        exact=True,
+        graph=blocks.graph | graph,
+        read_ahead=ahead,
+    )
+
+
+def _read_pairs_ahead(read_ahead: ReadAhead, pairs: Sequence[Any]) -> list[Any]:
+    parts, weights = zip(*pairs, strict=True)
+    return list(zip(read_ahead(parts), weights, strict=True))

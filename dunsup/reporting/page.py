@@ -16,7 +16,7 @@ import pandas as pd
 from dunsup import plot
 from dunsup.base import estimators_of
 from dunsup.data.inputs import as_source
-from dunsup.data.output import check_apart
+from dunsup.data.lineage import check_apart
 from dunsup.data.source import Source
 from dunsup.data.storage import write_whole
 from dunsup.describe import as_text, figure, percentage, tables

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import posixpath
 import zipfile
 import zlib
 from typing import Any
@@ -10,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from dunsup.base import estimators_of
+from dunsup.data.commits import MODEL, ROWS, finish_commits_in
 from dunsup.data.storage import locate, shown, write_whole
 from dunsup.errors import ModelFileError
 from dunsup.kernels.jit import Array
 from dunsup.saving.codec import decode, encode
+from dunsup.saving.migrations import migrated
 from dunsup.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: The most bytes that a model may unpack to.
 MOST_BYTES = 4 << 30
 _HEADER = "model.json"
@@ -81,6 +84,8 @@ def load(path: str | os.PathLike[str], storage_options: dict[str, Any] | None = 
     """
     filesystem, target = locate(path, storage_options)
     name = shown(os.fspath(path))
+    if posixpath.basename(target) == MODEL:  # a command may have died while it replaced this
+        finish_commits_in(filesystem, f"{posixpath.dirname(target)}/{ROWS}")
     if not filesystem.isfile(target):
         raise FileNotFoundError(f"No model file at {name}.")
     with filesystem.open(target) as file:
@@ -122,7 +127,7 @@ def _unpacked(archive: zipfile.ZipFile, name: str) -> Any:
     def fetch(member: str) -> Array:
         return np.asarray(np.load(io.BytesIO(archive.read(member)), allow_pickle=False))
 
-    model = decode(header["model"], fetch)
+    model = decode(migrated(header["model"], header["format_version"]), fetch)
     for estimator in estimators_of(model):
         estimator._check_loaded()
     return model

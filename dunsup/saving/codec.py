@@ -5,6 +5,7 @@ them needs a new format version and a migration.
 """
 
 import dataclasses
+import datetime as dt
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
@@ -14,6 +15,8 @@ import pandas as pd
 import pyarrow as pa
 
 from dunsup.base import Estimator
+from dunsup.data.conversion import storable_frame
+from dunsup.data.source import label_name
 from dunsup.kernels.jit import Array
 
 _CLASSES = {
@@ -34,6 +37,8 @@ _CLASSES = {
     "Recipe": "dunsup.prepare.recipe",
     "Pipeline": "sklearn.pipeline",
 }
+
+_LABELS = (dt.date, dt.timedelta, np.datetime64, pd.Period, pd.Interval, bytes)
 
 
 def _class(tag: str) -> Any:
@@ -57,7 +62,9 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
         return value
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None  # like None, it gives other draws at each fit
-    if isinstance(value, list | pd.Index | set):
+    if isinstance(value, _LABELS):  # a column's label, which names it just as well as text
+        return label_name(value)
+    if isinstance(value, list | pd.Index | pd.Series | set):
         return each(value)
     if isinstance(value, tuple | range):
         return {"type": "tuple", "items": each(value)}
@@ -66,7 +73,10 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "biuf":
             return {"type": "array", "file": keep(value)}
-        return {"type": "objects", "items": each(value.tolist())}
+        return {
+            "type": "objects",
+            "items": each(value if value.dtype.kind == "M" else value.tolist()),
+        }
     if isinstance(value, pa.Array):
         return {"type": "levels", "of": str(value.type), "items": each(value.to_pylist())}
     if isinstance(value, pd.DataFrame):
@@ -86,7 +96,7 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
 
 
 def _frame_bytes(frame: pd.DataFrame) -> Array:
-    return np.frombuffer(frame.rename(columns=str).to_parquet(), np.uint8)
+    return np.frombuffer(storable_frame(frame).to_parquet(), np.uint8)
 
 
 def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:

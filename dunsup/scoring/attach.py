@@ -1,6 +1,6 @@
 """Results beside the input's own columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.arrays import DaskArraySource
+from dunsup.data.conversion import converted
 from dunsup.data.frames import FrameSource
 from dunsup.data.kinds import is_text, kind_of
 from dunsup.data.select import leaves_of, match_columns
@@ -21,7 +22,7 @@ from dunsup.scoring.results import Unique, in_memory, joined_results, lazy_frame
 
 
 class Attachment:
-    """Turns a chunk into the kept columns followed by the results."""
+    """Which columns are kept, and what the results are called."""
 
     def __init__(
         self,
@@ -53,8 +54,6 @@ class Attachment:
                 f"The data already has {listed(clashes)}. Name the results apart with prefix=, such "
                 "as prefix='new_', or leave the old columns out with keep=."
             )
-        self.request = self.chain.request_with(source, self.kept)
-        self.types = {name: source.type_of(name) for name in self.kept}
 
     def result_columns(self, results: Sequence[Array]) -> dict[str, pa.Array]:
         """The chain's outputs, by their final names."""
@@ -68,26 +67,40 @@ class Attachment:
                 columns.update(zip(names, map(pa.array, rows), strict=True))
         return columns
 
-    def __call__(self, chunk: Chunk) -> pa.Table:
-        results = self.chain(chunk)
-        table = as_table(chunk, self.request.columns) if self.kept else None
-        kept = {name: _as_type(table[name], type_) for name, type_ in self.types.items()}  # type: ignore[index]
-        return pa.table(kept | self.result_columns(results))
-
     def empty_results(self) -> dict[str, pa.Array]:
         """The result columns, with no rows."""
         return self.result_columns([np.empty(o.shape(0), o.dtype) for o in self.chain.outputs])
 
 
-def _as_type(values: pa.ChunkedArray, type_: pa.DataType) -> pa.ChunkedArray:
-    """Partitions of one frame can differ in type, as when one is all null."""
-    if pa.types.is_dictionary(values.type):
-        type_ = pa.dictionary(pa.int32(), values.type.value_type, values.type.ordered)
-        if pa.types.is_null(values.type.value_type):
-            return pa.chunked_array([pa.nulls(len(values), pa.dictionary(pa.int32(), pa.string()))])
-    elif pa.types.is_decimal(values.type) and values.type != type_:
-        return values
-    return values if values.type == type_ else values.cast(type_)
+class AttachedTables:
+    """Turns each chunk into a table of the kept columns and the results, all of one schema."""
+
+    def __init__(
+        self,
+        attachment: Attachment,
+        source: Source,
+        stored_type: Callable[[pa.DataType], pa.DataType] = lambda type_: type_,
+    ) -> None:
+        self.attachment = attachment
+        self.request = attachment.chain.request_with(source, attachment.kept)
+        types = {name: source.type_of(name) for name in attachment.kept}
+        types |= {name: values.type for name, values in attachment.empty_results().items()}
+        self.schema = pa.schema((name, stored_type(type_)) for name, type_ in types.items())
+
+    def __call__(self, chunk: Chunk) -> pa.Table:
+        kept, columns = self.attachment.kept, []
+        results = self.attachment.result_columns(self.attachment.chain(chunk))
+        table = as_table(chunk, self.request.columns) if kept else results
+        for name, type_ in zip(self.schema.names, self.schema.types, strict=True):
+            values = results[name] if name in results else table[name]
+            try:
+                columns.append(converted(values, type_))
+            except pa.ArrowException as error:
+                raise DataError(
+                    f"Column {name!r} has {values.type} values that cannot be written as {type_} "
+                    f"({error}). Convert it, or leave it out with keep=."
+                ) from None
+        return pa.table(columns, schema=self.schema)
 
 
 def _others(chain: Chain, source: Source) -> list[str]:
@@ -125,8 +138,8 @@ def _to_pandas(kept: dict[str, Any], results: dict[str, Any], index: Any) -> pd.
     return pd.DataFrame(columns, index=index, copy=False)
 
 
-def _from_chunks(attachment: Attachment, chunks: Iterator[Chunk], index: Any) -> pd.DataFrame:
-    table = pa.concat_tables(map(attachment, chunks))
+def _from_chunks(tables: AttachedTables, chunks: Iterator[Chunk], index: Any) -> pd.DataFrame:
+    table, attachment = pa.concat_tables(map(tables, chunks)), tables.attachment
     kept, results = (
         {n: table[n] for n in names} for names in (attachment.kept, attachment.results)
     )
@@ -138,7 +151,10 @@ def _from_chunks(attachment: Attachment, chunks: Iterator[Chunk], index: Any) ->
 def _beside(frame: pd.DataFrame, labels: list[Any], results: dict[str, Any]) -> pd.DataFrame:
     """Kept columns of a pandas frame stay as they are, and never pass through Arrow."""
     added = _to_pandas({}, results, pd.RangeIndex(len(frame)))
-    return pd.concat([frame[labels].reset_index(drop=True), added], axis=1).set_axis(frame.index)
+    kept = frame[labels].reset_index(drop=True)
+    if (levels := kept.columns.nlevels) > 1:  # as pandas does when it is given a plain label
+        added.columns = pd.MultiIndex.from_tuples([(n, *[""] * (levels - 1)) for n in added])
+    return pd.concat([kept, added], axis=1).set_axis(frame.index)
 
 
 def _frame_partition(
@@ -148,13 +164,13 @@ def _frame_partition(
     return _beside(frame, labels, attachment.result_columns(results))
 
 
-def _array_partition(attachment: Attachment, opener: Opener, block: Any, start: int) -> Any:
-    return _from_chunks(attachment, opener(block), start)
+def _array_partition(tables: AttachedTables, opener: Opener, block: Any, start: int) -> Any:
+    return _from_chunks(tables, opener(block), start)
 
 
 def attached_frame(attachment: Attachment, source: Source) -> Any:
     """A pandas frame, or a Dask frame for a lazy source."""
-    chain, request = attachment.chain, attachment.request
+    chain = attachment.chain
     if isinstance(source, FrameSource):
         labels = source.labels(attachment.kept)
         if not source.lazy:
@@ -165,19 +181,21 @@ def attached_frame(attachment: Attachment, source: Source) -> Any:
         work = Unique(_frame_partition, attachment, opener, labels)
         meta = _beside(source.layout, labels, attachment.empty_results())
         return source.frame.map_partitions(work, meta=meta, enforce_metadata=False)
+    tables = AttachedTables(attachment, source)
+    request = tables.request
     if not source.lazy:
         blocks, opener = source.blocks(replace(request, columns=tuple(attachment.kept)))
         chunks = [as_table(c, attachment.kept) for part in blocks.parts for c in opener(part)]
         kept = {name: pa.concat_tables(chunks)[name] for name in attachment.kept}
         return _to_pandas(kept, attachment.result_columns(in_memory(chain, source)), None)
-    empty = {name: pa.array([], type_) for name, type_ in attachment.types.items()}
+    empty = {name: pa.nulls(0, tables.schema.field(name).type) for name in attachment.kept}
     meta = _to_pandas(empty, attachment.empty_results(), None)
     if not isinstance(source, DaskArraySource):
-        return lazy_frame(source, request, partial(_from_chunks, attachment), meta)
+        return lazy_frame(source, request, partial(_from_chunks, tables), meta)
     import dask
     import dask.dataframe as dd
 
     starts = np.nan_to_num(np.cumsum([0, *source.array.chunks[0]])).astype(int).tolist()
-    work = dask.delayed(partial(_array_partition, attachment, source.opener(request)))
+    work = dask.delayed(partial(_array_partition, tables, source.opener(request)))
     parts = map(work, source.array.to_delayed().ravel(), starts)
     return dd.from_delayed(list(parts), meta=meta, verify_meta=False)

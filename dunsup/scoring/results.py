@@ -17,6 +17,7 @@ from dunsup.engine.batch import Digest
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.passes import Rows
 from dunsup.engine.resources import require_memory
+from dunsup.engine.scheduling import active_client
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import joined, pooled
 from dunsup.scoring.chain import Chain, Output
@@ -105,11 +106,11 @@ class Unique:
         return self._call(*partition)
 
 
-def _lake_partition(finish: Finish, opener: Opener, pieces: Any, positions: range) -> Any:
+def _lake_partition(finish: Finish, opener: Opener, positions: range, pieces: Any) -> Any:
     return finish(opener(pieces), lambda: pd.RangeIndex(positions))
 
 
-def _filtered_partition(finish: Finish, opener: Any, pieces: Any, _: range) -> Any:
+def _filtered_partition(finish: Finish, opener: Any, _: range, pieces: Any) -> Any:
     """The reader numbers the rows before it filters them."""
     positions = []
 
@@ -137,12 +138,14 @@ def lazy_frame(source: Source, request: Request, finish: Finish, meta: Any) -> A
         work = Unique(_frame_partition, finish, source.opener(request))
         meta.index = source.layout.index[:0]
         return source.frame.map_partitions(work, meta=meta, enforce_metadata=False)
+    if active_client() is not None:  # a persisted result is computed after this one may have gone
+        source.retain()
     blocks, opener = source.blocks(request)
     edges = list(accumulate((n or 0 for n in blocks.most_rows), initial=0))
     name, tasks = f"dunsup-{uuid.uuid4().hex}", {}
     partition = _lake_partition if blocks.exact else _filtered_partition
     for j, part in enumerate(blocks.parts):
         positions = range(edges[j], edges[j + 1])
-        tasks[name, j] = Task((name, j), Unique(partition, finish, opener, part, positions))
+        tasks[name, j] = Task((name, j), Unique(partition, finish, opener, positions), part)
     meta.index = pd.RangeIndex(0)
     return dd.from_graph(tasks, meta, (*edges[:-1], max(edges[-1] - 1, 0)), list(tasks), "dunsup")

@@ -1,0 +1,1 @@
+"""CSV files: finding their dialect, parsing them block by block, and typing their columns."""
