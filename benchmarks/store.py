@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape
 
 from aiohttp import web
 
-LATENCY = 0.030
+LATENCY, PIECE = 0.030, 1 << 18
 MODIFIED = {"Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
 objects, log = {}, []
 
@@ -73,7 +73,13 @@ async def answer(request):
         return web.Response(body=content, headers=headers)
     start, stop, _ = request.http_range.indices(len(content))
     headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(content)}"
-    return web.Response(status=206, body=memoryview(content)[start:stop], headers=headers)
+    response = web.StreamResponse(
+        status=206, headers=headers | {"Content-Length": str(stop - start)}
+    )
+    await response.prepare(request)
+    for first in range(start, stop, PIECE):  # asyncio would copy a large body several times over
+        await response.write(memoryview(content)[first : min(first + PIECE, stop)])
+    return response
 
 
 @contextmanager

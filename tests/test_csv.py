@@ -146,6 +146,11 @@ def test_numbers_in_quotes_are_still_numbers_to_a_model(tmp_path):
     assert_allclose(fitted.transform(path), fitted.transform(pd.read_csv(path)))
 
 
+def small_blocks(patch, size):
+    for name in ("BLOCK_CHARACTERS", "HEAD_CHARACTERS", "_READ_CHARACTERS"):
+        patch.setattr(blocks, name, size)
+
+
 @given(
     st.lists(st.text('ab,"\n ', max_size=4).map("w{}w".format), min_size=40, max_size=60),
     st.sampled_from([300, 431]),
@@ -153,16 +158,20 @@ def test_numbers_in_quotes_are_still_numbers_to_a_model(tmp_path):
 def test_blocks_may_end_anywhere(tmp_path_factory, words, size):
     frame = pd.DataFrame({"x": np.arange(len(words)) / 4, "words": words})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "BLOCK_CHARACTERS", size)
+        small_blocks(patch, size)
         table = read(tmp_path_factory.mktemp("csv"), frame.to_csv(index=False), delimiter=",")
     assert table.to_pydict() == frame.to_dict("list")
 
 
 def test_a_late_block_decides_a_columns_type_and_names_its_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 100)
+    small_blocks(monkeypatch, 100)
     start = "a,b,c\n" + "1.50,2,2024-01-01\n" * 50
     table = read(tmp_path, start + "A7,2.5,2024-01-01 12:00\n")
     assert table.to_pylist()[0] == {"a": "1.50", "b": 2.0, "c": pd.Timestamp("2024-01-01")}
+    for code in ("007", "0x1F"):
+        for line in (f"{code},1,\n", f"1,{code},\n"):
+            assert code in read(tmp_path, start + line).to_pylist()[-1].values()
+    assert len(read(tmp_path, start + ",,\n  \n" + start[6:])) == 100
     with pytest.raises(du.DataError, match="Line 52 .* 2 value"):
         read(tmp_path, start + "1,2\n")
 

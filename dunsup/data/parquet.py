@@ -65,6 +65,7 @@ class ParquetReader:
                 waiting.append(batch)
                 deleted += [gone + rows] if len(gone) else []
                 rows += batch.num_rows
+                del batch
                 if 2 * rows >= self.batch_rows:
                     yield self._finish(waiting, deleted, start)
                     waiting, deleted, rows, start = [], [], 0, start + rows
@@ -102,9 +103,12 @@ class ParquetReader:
                     if cut is not cuts[-1]:
                         yield batch[cut], gone
                 done += len(batch)
-                # Callers hold this slice while more is decoded. A copy lets the rest go.
-                batch = pa.concat_batches([batch[cuts[-1]]]) if len(cuts) > 1 else batch
+                # Callers hold this slice while more is decoded. A copy lets the rest go, and
+                # leaving deleted rows out makes one anyway.
+                batch = batch[cuts[-1]]
+                batch = batch if len(cuts) == 1 or len(gone) else pa.concat_batches([batch])
                 yield batch, gone
+                del batch
 
     @contextmanager
     def _opened(
@@ -118,12 +122,13 @@ class ParquetReader:
                     deleted = file.deleted and file.deleted()
                     yield self._parquet(handle, None, piece, 1 << 16), _among(piece, deleted)
                 return
-            download, fetching = downloads.take(piece)
-            # Only a buffer bounds a huge row group, and a store wants its requests large.
-            buffer = (64 << 20) // max(width, 16) if download.is_streamed else 0
-            parquet = self._parquet(download, download.metadata, piece, buffer)
-            yield parquet, _among(piece, fetching.result() if fetching else None)
-            download.finish()
+            with downloads.opened(piece) as (download, deleted):
+                # Only a buffer bounds a huge row group, and a store wants its requests large.
+                buffer = (64 << 20) // max(width, 16) if download.is_streamed else 0
+                yield (
+                    self._parquet(download, download.metadata, piece, buffer),
+                    _among(piece, deleted),
+                )
 
     def _parquet(
         self, handle: object, metadata: pq.FileMetaData | None, piece: Piece, buffer: int

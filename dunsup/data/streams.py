@@ -83,6 +83,8 @@ def stream_source(data: Any) -> StreamSource:
         name = "a DuckDB relation"
         with suppress(Exception):  # not every relation can be put into SQL
             plan = data.sql_query()
+        if hasattr(data, "to_arrow_reader"):  # its own batches have a million rows, however wide
+            data = data.to_arrow_reader(max(2048, _PIECE_BYTES // (16 * len(data.columns))))
     try:
         reader = data if is_reader else pa.RecordBatchReader.from_stream(data)
     except pa.ArrowException as error:

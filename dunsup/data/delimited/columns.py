@@ -27,6 +27,8 @@ def typed_column(
     """The column in its type, and whether all its values are numbers, be it text or not."""
     if text.null_count == len(text):
         return pa.chunked_array([pa.nulls(len(text))]), True
+    if not is_text(text.type):
+        return text, True
     numbers = _as_numbers(text, dialect.decimal)
     if numbers is None and _may_be_numbers(text):
         words = [spelt for word in MISSING for spelt in (word, word.lower())]

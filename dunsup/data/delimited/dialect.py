@@ -18,7 +18,7 @@ from dunsup.data.source import check_unique
 from dunsup.errors import DataError
 
 #: The start of a file in which its dialect is looked for.
-HEAD_CHARACTERS = 1 << 22
+HEAD_CHARACTERS = 1 << 21
 _HEAD_RECORDS, _QUOTING_RECORDS = 60, 1000
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 Record = tuple[int, list[str]]

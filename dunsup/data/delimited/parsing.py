@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dunsup.data.dataset import Dataset
-from dunsup.data.delimited.blocks import TextBlock, text_blocks, text_columns
+from dunsup.data.delimited.blocks import TextBlock, parse_block, text_blocks
 from dunsup.data.delimited.columns import typed_column
 from dunsup.data.drift import common_type
 from dunsup.data.files import File
@@ -44,12 +44,14 @@ class CsvParser(Generic[Stored]):
         self._text: set[str] = set()
         self._types: dict[str, set[pa.DataType]] = {}
         self._words: set[str] = set()
+        self._numbers: dict[str, pa.DataType] = {}  # as the latest block had them
 
     def __call__(self, files: Sequence[File]) -> list[list[Stored]]:
         """What was stored for each file."""
         parsed = self._parse(files)
         # A block of numbers has lost its spelling, so it is parsed again if another block has words.
         self._text = {name for name in self._types if is_text(self.type_of(name))}
+        self._numbers.clear()
         again = [
             j
             for j, blocks in enumerate(parsed)
@@ -96,9 +98,15 @@ class CsvParser(Generic[Stored]):
 
     def _block(self, job: tuple[TextBlock, list[str]]) -> _Parsed[Stored]:
         (block, names), columns, words = job, {}, set()
-        table = text_columns(block, self._dataset)
+        own_names = zip(block.dialect.names, names, strict=True)
+        numbers = {own: type_ for own, name in own_names if (type_ := self._numbers.get(name))}
+        table = parse_block(block, self._dataset, numbers)
         for name, own, text in zip(names, table.column_names, table.columns, strict=True):
             values, is_numeric = typed_column(text, own, block.dialect)
+            if values.type in (pa.int64(), pa.float64()) and name not in self._text:
+                self._numbers[name] = values.type
+            else:
+                self._numbers.pop(name, None)
             columns[name] = text if name in self._text else values
             words.update([] if is_numeric else [name])
         table = pa.table(columns)
