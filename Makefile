@@ -4,7 +4,7 @@ OUT := demo-output
 FLIGHTS := $(OUT)/flights --columns dep_delay,arr_delay,air_time,distance --scale --missing drop \
 	--keep carrier,flight,tailnum,origin,dest,time_hour --overwrite
 
-.PHONY: demo test test-cluster test-oldest lint wheel bench
+.PHONY: demo test test-cluster test-spark test-oldest lint wheel bench
 
 .PRECIOUS: .venv/.%
 
@@ -25,6 +25,10 @@ test: .venv/.dev
 # Needs root, and Debian's iproute2, openssh-server, slurm-wlm and munge. A part skips without its own.
 test-cluster: .venv/.cluster-tests
 	$(BIN)/python -m pytest -rs tests/cluster/test_*.py
+
+# Needs Java.
+test-spark: .venv/.spark-tests
+	$(BIN)/python -m pytest tests/data/test_spark.py
 
 test-oldest:
 	PYTHON=$(PYTHON) .ci/check-oldest
