@@ -64,7 +64,7 @@ def one_pass(n, d, k, dtype):
     with Training(as_source(path), du.KMeans()) as training:
         training.survey()
         step = Assign(rows[:k].astype(float), np.ones(d))
-        seconds, _ = best_time(lambda: training.rows.fold(step, ""))
+        seconds, _ = best_time(lambda: training.rows.reduce(step, ""))
     each = (long - short) / (many - few)
     print(
         f"    {each / seconds:7.2f}x  one cached pass: dunsup {seconds:.4f} s, scikit-learn {each:.4f} s"

@@ -30,7 +30,7 @@ def one_model(n, d, k, kind):
     )
     with Training(as_source(path), ours) as training:
         training.survey()
-        seconds, _ = best_time(lambda: training.rows.fold(ours._model, ""))
+        seconds, _ = best_time(lambda: training.rows.reduce(ours._model, ""))
     each = (long - short) / 3
     print(
         f"    {each / seconds:7.2f}x  one EM pass: dunsup {seconds:.4f} s, scikit-learn {each:.3f} s"

@@ -15,7 +15,7 @@ from dunsup.engine.blas import serial_blas
 from dunsup.kernels.columns import column_sums, row_major
 from dunsup.kernels.linear import centred_dot
 from dunsup.kernels.nearest import nearest, nearest_sums
-from dunsup.kernels.pairwise import Formula, Ruler, sums_by_label
+from dunsup.kernels.pairwise import Formula, KernelMetric, sums_by_label
 from dunsup.kernels.scatter import centred_products
 from dunsup.prepare.training import Training
 
@@ -32,7 +32,10 @@ def kernels(random):
     ones, weights, fifty = np.ones(20), np.ones(1 << 16), rows.reshape(-1, 50)
     long = random.standard_normal((100_000, 384), np.float32)
     mixture = du.GaussianMixture(8, covariance_type="full").fit(rows[:50_000])._model
-    ruler, labels = Ruler(Formula.EUCLIDEAN, 0 * ones, ones), np.arange(256)[:, None] % 4
+    kernel_metric, labels = (
+        KernelMetric(Formula.EUCLIDEAN, 0 * ones, ones),
+        np.arange(256)[:, None] % 4,
+    )
     return {
         "columns into rows, 20 columns": (np.asfortranarray(rows), row_major, 64, 0),
         "column moments, 20 columns": (rows, partial(column_sums, weights=weights), 64, 40),
@@ -64,7 +67,7 @@ def kernels(random):
         "Gaussian densities, 20 columns, k = 8": (rows, mixture.labels, 64, 8 * 230),
         "Euclidean pairs, 20 columns": (
             rows[:200_000],
-            lambda x: sums_by_label(ruler, x, points, labels, labels + 1.0, 4),
+            lambda x: sums_by_label(kernel_metric, x, points, labels, labels + 1.0, 4),
             64,
             256 * 20,
         ),
@@ -81,7 +84,7 @@ def decoding():
     peak = processor_time(partial(pq.read_table, path, use_threads=False))
     with du.configure(threads=1), Training(as_source(path), du.PCA()) as training:
         training.survey(cache=False)
-        seconds = processor_time(partial(training.rows.fold, lambda batch: None, ""))
+        seconds = processor_time(partial(training.rows.reduce, lambda batch: None, ""))
     print(f"    {peak / seconds:4.0%} of PyArrow's decoding  Parquet into checked rows, 50 columns")
 
 

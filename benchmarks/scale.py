@@ -88,7 +88,7 @@ def many_blocks():
     def lake_pass(blocks):
         """Blocks that are plain values, as a lake's are, with next to nothing to read."""
         rows = Rows(Blocks([None] * blocks, [50] * blocks, True, True), tiny_block)
-        return timed(partial(rows.fold, scatter_alone, ""))[0] / blocks * 1e3
+        return timed(partial(rows.reduce, scatter_alone, ""))[0] / blocks * 1e3
 
     with local_cluster(2) as cluster, Client(cluster):
         fit(50)

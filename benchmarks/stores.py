@@ -14,7 +14,7 @@ import dunsup as du
 from benchmarks.harness import race
 from benchmarks.reading import random_table
 from benchmarks.store import slow_store
-from dunsup.data.output import ParquetOutput
+from dunsup.data.output import ParquetTarget
 
 
 def upload(options, paths, rows, d, groups=1):
@@ -69,19 +69,19 @@ def pruning(options):
 def overwriting(options):
     table = random_table(np.random.default_rng(0), 200_000, 4)
     table = table.append_column("k", [np.arange(len(table)) // 1000])[:199_000]
-    model, commit, times = du.KMeans(3, exclude="k").fit(table), ParquetOutput.commit, []
+    model, commit, times = du.KMeans(3, exclude="k").fit(table), ParquetTarget.commit, []
 
     def timed_commit(output, parts, beside):
         began = time.perf_counter()
         commit(output, parts, beside)
         times.append((time.perf_counter() - began, len(parts)))
 
-    ParquetOutput.commit = timed_commit
+    ParquetTarget.commit = timed_commit
     given = {"partition_by": "k", "overwrite": True, "storage_options": options}
     try:
         race("Overwriting", lambda: du.write(model, table, "s3://b/out", **given), {})
     finally:
-        ParquetOutput.commit = commit
+        ParquetTarget.commit = commit
     print("    of which the commit takes {:.2f} s, for {} parts".format(*min(times[1:])))
 
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from dunsup import plot as plot
     from dunsup.apply import augment as augment
     from dunsup.apply import write as write
-    from dunsup.clusters.session import cluster as cluster
     from dunsup.data.dataset import Dataset as Dataset
+    from dunsup.deploy.session import cluster as cluster
     from dunsup.engine.resources import configure as configure
     from dunsup.errors import DataError as DataError
     from dunsup.errors import DunsupWarning as DunsupWarning

@@ -10,19 +10,19 @@ import numpy as np
 import pyarrow as pa
 
 from dunsup.base import steps_of
-from dunsup.data.formats.delta_output import DeltaOutput
+from dunsup.data.formats.delta_output import DeltaTarget
 from dunsup.data.frames import FrameSource
 from dunsup.data.inputs import as_source
-from dunsup.data.output import Output, ParquetOutput
 from dunsup.data.parts import PartWriter
 from dunsup.data.select import names_in
 from dunsup.data.source import Opener, Source
+from dunsup.data.target import ParquetTarget, Target
 from dunsup.engine.batch import Digest
 from dunsup.engine.passes import Rows
 from dunsup.errors import DataError, check_choice
 from dunsup.scoring.attach import AttachedTables, Attachment, attached_frame
 
-_OUTPUTS: dict[str, type[Output]] = {"parquet": ParquetOutput, "delta": DeltaOutput}
+_TARGETS: dict[str, type[Target]] = {"parquet": ParquetTarget, "delta": DeltaTarget}
 
 
 class Written(NamedTuple):
@@ -131,27 +131,27 @@ def write(
     Written(rows=3, unassigned=0, clusters={0: 2, 1: 1})
     """
     source = as_source(data)
-    output = open_output(source, path, partition_by, overwrite, format, storage_options)
-    return write_to(output, model, source, keep, prefix, vector, {})
+    target = open_target(source, path, partition_by, overwrite, format, storage_options)
+    return write_to(target, model, source, keep, prefix, vector, {})
 
 
-def open_output(
+def open_target(
     source: Source,
     path: str | os.PathLike[str],
     partition_by: Any,
     overwrite: bool | str,
     format: str,
     storage_options: dict[str, Any] | None = None,
-) -> Output:
+) -> Target:
     """Check the target of a `write`, and note what it holds now."""
-    check_choice("format", format, list(_OUTPUTS))
+    check_choice("format", format, list(_TARGETS))
     url, keys = os.fspath(path), names_in(partition_by, source)
     options = storage_options or source.options_for(url)
-    return _OUTPUTS[format](url, source.locations(), overwrite, keys, options)
+    return _TARGETS[format](url, source.locations(), overwrite, keys, options)
 
 
 def write_to(
-    output: Output,
+    target: Target,
     model: Any,
     source: Source,
     keep: Any,
@@ -160,27 +160,27 @@ def write_to(
     beside: dict[str, bytes | None],
 ) -> Written:
     """`write`, with the files `beside` the folder written or removed in the same commit."""
-    if output.columns is not None and keep is None and isinstance(source, FrameSource):
+    if target.columns is not None and keep is None and isinstance(source, FrameSource):
         # Whether one month's rows have a plain range as their index is a matter of chance.
-        source = type(source)(source.frame, "index" in output.columns)
-    attachment = Attachment(steps_of(model), source, keep, prefix, vector, output.partition_by)
-    if set(output.partition_by) >= {*attachment.kept, *attachment.results}:
+        source = type(source)(source.frame, "index" in target.columns)
+    attachment = Attachment(steps_of(model), source, keep, prefix, vector, target.partition_by)
+    if set(target.partition_by) >= {*attachment.kept, *attachment.results}:
         raise DataError("partition_by takes every column, and would leave none for the files.")
-    tables = AttachedTables(attachment, source, output.stored_type)
+    tables = AttachedTables(attachment, source, target.stored_type)
     blocks, opener = source.blocks(tables.request)
     rows = Rows(blocks)
     try:
-        writer = output.begin(tables.schema, attachment.results)
+        writer = target.begin(tables.schema, attachment.results)
         try:
             counts, parts = rows.digest(_BlockWriter(opener, tables, writer), "Writing")
         except (OSError, DataError):
-            output.check_no_rival()
+            target.check_no_rival()
             raise
         if not sum(rows.lengths):  # an empty result must never replace a full one
             raise DataError(f"The data has no rows, so nothing was written.{source.why_empty()}")
-        output.commit(parts, beside)
+        target.commit(parts, beside)
     finally:
-        output.end()
+        target.end()
     unassigned = counts.pop(-1, 0)
     return Written(sum(rows.lengths), unassigned, dict(sorted(counts.items())))
 

@@ -22,14 +22,14 @@ from dunsup.prepare.features import Typing
 from dunsup.prepare.options import SHARED_PARAMETERS, Options
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.training import Training
-from dunsup.scoring.chain import Chain, Output, Step, numbered
+from dunsup.scoring.chain import Chain, ResultColumns, Step, numbered
 from dunsup.scoring.results import as_pandas, row_results
 from dunsup.scoring.scans import total_of
 
 #: Fitted attributes, by name.
 Fitted = dict[str, Any]
-_PRIVATE_STATE = ("_recipe", "_model", "_leaves", "_cophenetic")
-LABELS = Output("cluster", np.int32)
+_PRIVATE_STATE = ("_recipe", "_model", "_leaf_of_row", "_cophenetic")
+LABELS = ResultColumns("cluster", np.int32)
 
 
 class NotConvergedWarning(DunsupWarning, ConvergenceWarning):
@@ -107,7 +107,7 @@ class Estimator(Options, BaseEstimator):
 
     def _check_loaded(self) -> None:
         """Kernels do not check their bounds, so a file's arrays must agree before any runs."""
-        if not self._model.fits(self._recipe.width):
+        if not self._model.shapes_match(self._recipe.width):
             raise ValueError("its arrays do not agree in shape")
 
     def _check(self) -> None:
@@ -138,10 +138,10 @@ class Estimator(Options, BaseEstimator):
         """Sentences that go with the summary."""
         return []
 
-    def _step(self, function: Callable[[Array], Any], *outputs: Output) -> Step:
+    def _step(self, function: Callable[[Array], Any], *outputs: ResultColumns) -> Step:
         return Step(type(self).__name__, self._recipe, function, outputs)
 
-    def _rows(self, X: Any, function: Callable[[Array], Any], output: Output) -> Any:
+    def _rows(self, X: Any, function: Callable[[Array], Any], output: ResultColumns) -> Any:
         source = self._source(X)
         return row_results(Chain([self._step(function, output)], source), source)
 
@@ -249,27 +249,27 @@ class CenterClusterer(Clusterer, Transformer):
 
     def _transformation(self) -> Step:
         model = self._fitted_model
-        return self._step(model.distances, Output(numbered("distance_", len(model.points))))
+        return self._step(model.distances, ResultColumns(numbered("distance_", len(model.points))))
 
     def _results(self) -> Step:
         return self._step(
-            self._fitted_model.matches, LABELS, Output("cluster_distance", np.float64)
+            self._fitted_model.matches, LABELS, ResultColumns("cluster_distance", np.float64)
         )
 
 
 class SoftClusterer(Clusterer):
-    """A clusterer whose `_model` also has `numbers`, `memberships(rows)` and `matches(rows)`."""
+    """A clusterer whose `_model` also has `label_of_center`, `memberships(rows)` and `matches(rows)`."""
 
     def _results(self) -> Step:
         return self._step(
-            self._fitted_model.matches, LABELS, Output("cluster_probability", np.float64)
+            self._fitted_model.matches, LABELS, ResultColumns("cluster_probability", np.float64)
         )
 
     def predict_proba(self, X: Any) -> Any:
         """Each row's memberships, of shape (rows, clusters). Lazy for lazy input."""
         model = self._fitted_model
-        names = numbered("probability_", len(model.numbers))
-        return self._rows(X, model.memberships, Output(names, np.float64))
+        names = numbered("probability_", len(model.label_of_center))
+        return self._rows(X, model.memberships, ResultColumns(names, np.float64))
 
 
 def order_by_size(sizes: Array, centers: Array | None = None) -> Array:

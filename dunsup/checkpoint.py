@@ -19,7 +19,7 @@ import numpy as np
 from dunsup.data.lineage import check_apart
 from dunsup.data.storage import locate, shown, write_whole
 from dunsup.engine.merging import Summariser
-from dunsup.engine.points import Fold
+from dunsup.engine.points import Reduce
 from dunsup.errors import DataError
 from dunsup.prepare.training import Training
 from dunsup.version import __version__
@@ -45,10 +45,10 @@ def _digest(*values: Any) -> str:
 
 
 class _Journal:
-    """A `Fold` whose summaries, which are tuples of arrays, are each computed only once."""
+    """A `Reduce` whose summaries, which are tuples of arrays, are each computed only once."""
 
-    def __init__(self, fold: Fold, url: str, options: Any, identity: dict[str, str]) -> None:
-        self._fold, self._url, self._options = fold, url.rstrip("/"), options
+    def __init__(self, reduce: Reduce, url: str, options: Any, identity: dict[str, str]) -> None:
+        self._reduce, self._url, self._options = reduce, url.rstrip("/"), options
         self._filesystem, self._path = filesystem, path = locate(url, options)
         names = (
             [posixpath.basename(name) for name in filesystem.ls(path, detail=False)]
@@ -74,7 +74,7 @@ class _Journal:
     def __call__(self, summarise: Summariser) -> Any:
         steps = getattr(summarise, "summarisers", None)
         if steps is None:
-            return self._fold(summarise)
+            return self._reduce(summarise)
         name = f"{_digest(*(list(vars(step).values()) for step in steps))[:32]}.npz"
         if name in self._present:
             try:
@@ -84,17 +84,17 @@ class _Journal:
                     return tuple(arrays[f"arr_{j}"] for j in range(len(steps)))
             except (zipfile.BadZipFile, ValueError, EOFError, KeyError):
                 pass  # a damaged entry only costs its pass
-        summary = self._fold(summarise)
+        summary = self._reduce(summarise)
         np.savez(content := io.BytesIO(), *summary)
         write_whole(f"{self._url}/{name}", content.getvalue(), self._options)
         return summary
 
 
-def full_passes(estimator: Any, training: Training, label: str) -> Fold:
+def full_passes(estimator: Any, training: Training, label: str) -> Reduce:
     """The passes of a surveyed training, through the estimator's checkpoint if it has one."""
-    fold = partial(training.rows.fold, label=label)
+    reduce = partial(training.rows.reduce, label=label)
     if estimator.checkpoint is None:
-        return fold
+        return reduce
     if not isinstance(estimator.random_state, numbers.Integral):
         raise ValueError(
             "A checkpoint needs a whole number as random_state, so that a fit can be repeated."
@@ -108,4 +108,4 @@ def full_passes(estimator: Any, training: Training, label: str) -> Fold:
         "parameters": _digest(type(estimator).__name__, parameters),
         "data": _digest(rows, seen.weight, seen.mean, seen.squares),
     }
-    return _Journal(fold, url, training.source.options_for(url), identity)
+    return _Journal(reduce, url, training.source.options_for(url), identity)

@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, Security
 
 import dunsup as du
-from dunsup.clusters.settings import read_settings
+from dunsup.deploy.settings import read_settings
 from tests.helpers import ABC, ROOT, certificates, cluster_file, eventually
 
 

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, squareform
 
 import dunsup as du
+from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.matrices import condensed_matrix
-from dunsup.pairwise.measure import Measure
 from tests.helpers import cases, load_case, needs_shared, options_of, reference_table, write_lake
 
 SCIPY = {"manhattan": "cityblock", "binary": "jaccard"}
@@ -51,7 +51,10 @@ def test_the_first_five_loans_give_the_published_distances():
 def test_every_loop_matches_scipy(n, m, d, metric):
     rng = np.random.default_rng([n, m, d])
     rows, points = (rng.integers(-2, 3, size=(count, d)) + np.eye(d)[0] * 5.5 for count in (n, m))
-    expected, measure = by_scipy(rows, points, metric), Measure(metric, np.zeros(d), np.ones(d))
+    expected, measure = (
+        by_scipy(rows, points, metric),
+        FittedMetric(metric, np.zeros(d), np.ones(d)),
+    )
     assert_allclose(du.distances(rows, points, metric), expected, atol=1e-12)
     assert_allclose(measure.between(rows, points), expected, atol=1e-12)
     nearest, gaps = measure.closest(rows, points)

@@ -36,7 +36,7 @@ def rows_of(parts, reads=None, weights=None):
 def test_any_blocks_give_the_same_moments(sizes):
     values = np.random.default_rng(sum(sizes)).normal(1e6, 1, size=(sum(sizes), 3))
     parts = np.split(values, np.cumsum(sizes)[:-1])
-    seen, order = rows_of(parts).fold(Together([moments, lambda batch: [batch.block]]), "")
+    seen, order = rows_of(parts).reduce(Together([moments, lambda batch: [batch.block]]), "")
     assert order == list(range(len(sizes)))
     assert_allclose(seen.mean, values.mean(axis=0), rtol=1e-14)
     assert_allclose(seen.variance, values.var(axis=0, ddof=1), rtol=1e-8)
@@ -55,7 +55,7 @@ def test_the_cache_keeps_to_its_budget(budget, reread):
     reads = []
     with du.configure(cache=budget):
         rows = rows_of([np.ones((1000, 1))] * 10, reads)
-    assert [rows.fold(moments, "").rows for _ in range(3)] == [10_000] * 3
+    assert [rows.reduce(moments, "").rows for _ in range(3)] == [10_000] * 3
     assert len(reads) == 10 + 2 * reread
 
 
@@ -63,7 +63,7 @@ def test_samples_span_all_blocks_and_follow_the_weights():
     parts = [np.full((20_000, 1), float(block)) for block in range(10)]
     weights = [np.full(20_000, 1.0 + block) for block in range(10)]
     draw = uniform_sampler(11_000, 200_000, 20_000 * 55, seed=1)
-    sample = rows_of(parts, weights=weights).fold(draw, "").sample()
+    sample = rows_of(parts, weights=weights).reduce(draw, "").sample()
     assert sample.size == 11_000
     assert_allclose(np.bincount(sample.places[:, 0]), 200 * np.arange(1, 11), rtol=0.2)
     assert_allclose(sample.head(2000).weights.sum(), 20_000 * 55, rtol=0.06)
@@ -171,6 +171,6 @@ def test_workers_get_even_shares_of_the_cache_in_few_tasks(client):
     parts = [np.full((1000, 1), float(block)) for block in range(100)]
     with Rows(Blocks(parts, [1000] * 100, True, True)) as rows:
         rows.read_with(lambda part, block: [Batch(part, None, block, 0, 1000)], 8)
-        assert [rows.fold(moments, "").mean[0] for _ in range(2)] == [49.5] * 2
+        assert [rows.reduce(moments, "").mean[0] for _ in range(2)] == [49.5] * 2
         held = [[key for key in keys if "read" in key[0]] for keys in client.has_what().values()]
     assert sum(map(len, held)) == 14 and min(map(len, held)) >= 4

@@ -48,7 +48,7 @@ def on_threads(model, data):
 @pytest.fixture
 def after_pass(monkeypatch):
     """Calls `hooks[n]` once pass n is over, and `hooks[None]` after each."""
-    hooks, fold = {}, Rows.fold
+    hooks, fold = {}, Rows.reduce
 
     def watched(self, *arguments, **options):
         summary = fold(self, *arguments, **options)

@@ -18,7 +18,7 @@ from dunsup.kernels.jit import frozen
 from dunsup.kernels.linear import centred_dot
 from dunsup.kernels.lloyd import rows_by_cost
 from dunsup.kernels.nearest import nearest, nearest_squares, nearest_sums
-from dunsup.kernels.pairwise import Formula, Ruler, to_points
+from dunsup.kernels.pairwise import Formula, KernelMetric, to_points
 from dunsup.kernels.ranks import mid_ranks, quantiles
 from dunsup.kernels.scatter import centred_products
 from dunsup.kernels.ward import ward_merge
@@ -123,7 +123,7 @@ def test_products_of_very_narrow_and_wide_rows_match_numpy(d):
 def test_distances_to_points_match_scipy(n, d, k, dtype):
     rng, rows, _ = make(n, d, dtype)
     points, factor = rng.normal(size=(2 * k, d)), rng.uniform(0.1, 3, d)
-    found = to_points(Ruler(Formula.EUCLIDEAN, points[0], factor), rows, points)
+    found = to_points(KernelMetric(Formula.EUCLIDEAN, points[0], factor), rows, points)
     assert_allclose(found, cdist(rows * factor, points * factor), rtol=1e-6)
 
 

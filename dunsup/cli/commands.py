@@ -12,10 +12,10 @@ from dunsup.cli.flags import (
     Choose,
     Clusters,
     Height,
-    Input,
+    InputFlags,
     Iterations,
-    Machine,
-    Output,
+    MachineFlags,
+    OutputFlags,
     Preparation,
     Reduce,
     Restarts,
@@ -68,7 +68,7 @@ def _about(
 @with_groups
 def pca(
     *,
-    given: Input,
+    given: InputFlags,
     components: Annotated[
         str | None,
         flag(
@@ -86,8 +86,8 @@ def pca(
         flag("Model", "tsqr is exact; randomized suits wide data."),
     ] = "auto",
     preparation: Preparation,
-    output: Output,
-    machine: Machine,
+    output: OutputFlags,
+    machine: MachineFlags,
 ) -> None:
     """Principal component analysis.
 
@@ -105,7 +105,7 @@ def pca(
 @with_groups
 def kmeans(
     *,
-    given: Input,
+    given: InputFlags,
     k: Clusters = "8",
     choose: Choose = None,
     pca: Reduce = None,
@@ -120,8 +120,8 @@ def kmeans(
     tol: Tolerance = None,
     checkpoint: Checkpoint = None,
     preparation: Preparation,
-    output: Output,
-    machine: Machine,
+    output: OutputFlags,
+    machine: MachineFlags,
 ) -> None:
     """k-means clustering.
 
@@ -138,7 +138,7 @@ def kmeans(
 @with_groups
 def mixture(
     *,
-    given: Input,
+    given: InputFlags,
     k: Annotated[
         str,
         flag(
@@ -176,8 +176,8 @@ def mixture(
     tol: Tolerance = None,
     checkpoint: Checkpoint = None,
     preparation: Preparation,
-    output: Output,
-    machine: Machine,
+    output: OutputFlags,
+    machine: MachineFlags,
 ) -> None:
     """Gaussian mixtures, with a search over mclust's 14 covariance models.
 
@@ -211,7 +211,7 @@ def mixture(
 @with_groups
 def hierarchical(
     *,
-    given: Input,
+    given: InputFlags,
     k: Clusters = None,
     height: Height = None,
     linkage: Annotated[
@@ -227,8 +227,8 @@ def hierarchical(
     pca: Reduce = None,
     sampling: Sampling,
     preparation: Preparation,
-    output: Output,
-    machine: Machine,
+    output: OutputFlags,
+    machine: MachineFlags,
 ) -> None:
     """Hierarchical clustering from the bottom up.
 
@@ -246,15 +246,15 @@ def hierarchical(
 @with_groups
 def divisive(
     *,
-    given: Input,
+    given: InputFlags,
     k: Clusters = None,
     height: Height = None,
     choose: Choose = None,
     pca: Reduce = None,
     sampling: Sampling,
     preparation: Preparation,
-    output: Output,
-    machine: Machine,
+    output: OutputFlags,
+    machine: MachineFlags,
 ) -> None:
     """Hierarchical clustering from the top down (DIANA).
 
@@ -268,14 +268,14 @@ def divisive(
 @with_groups
 def medoids(
     *,
-    given: Input,
+    given: InputFlags,
     k: Clusters = "8",
     choose: Choose = None,
     pca: Reduce = None,
     sampling: Sampling,
     preparation: Preparation,
-    output: Output,
-    machine: Machine,
+    output: OutputFlags,
+    machine: MachineFlags,
 ) -> None:
     """Clustering around real rows (PAM and CLARA), for numbers and categories.
 
@@ -289,7 +289,7 @@ def medoids(
 @with_groups
 def fuzzy(
     *,
-    given: Input,
+    given: InputFlags,
     k: Clusters = "2",
     fuzziness: Annotated[float, flag("Model", "Above 1. Lower is crisper.", metavar="X")] = 2.0,
     max_iter: Iterations = None,
@@ -298,8 +298,8 @@ def fuzzy(
     pca: Reduce = None,
     sampling: Sampling,
     preparation: Preparation,
-    output: Output,
-    machine: Machine,
+    output: OutputFlags,
+    machine: MachineFlags,
 ) -> None:
     """Fuzzy clustering (FANNY): each row belongs in part to every cluster.
 
@@ -319,9 +319,9 @@ def fuzzy(
 def apply(
     *,
     model: Annotated[str, typer.Argument(help="A model.dunsup file.", metavar="MODEL")],
-    given: Input,
-    output: Output,
-    machine: Machine,
+    given: InputFlags,
+    output: OutputFlags,
+    machine: MachineFlags,
 ) -> None:
     """Score new data with a saved model, into DIR/rows/ and DIR/report.html.
 

@@ -20,7 +20,7 @@ def _names(panel: str, text: str) -> Any:
 
 
 @dataclass
-class Input:
+class InputFlags:
     """Which rows to read."""
 
     data: Annotated[
@@ -146,7 +146,7 @@ class Sampling:
 
 
 @dataclass
-class Output:
+class OutputFlags:
     """What to write, and where."""
 
     out: Annotated[
@@ -192,7 +192,7 @@ class Output:
 
 
 @dataclass
-class Machine:
+class MachineFlags:
     """What to run on."""
 
     cluster: Annotated[

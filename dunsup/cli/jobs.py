@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 import dunsup
-from dunsup.apply import open_output, through, write_to
+from dunsup.apply import open_target, through, write_to
 from dunsup.base import estimators_of
 from dunsup.cli import parsing, printing
-from dunsup.cli.flags import Input, Machine, Output, Preparation
+from dunsup.cli.flags import InputFlags, MachineFlags, OutputFlags, Preparation
 from dunsup.data.commits import MODEL, REPORT, ROWS
 from dunsup.data.inputs import as_source
 from dunsup.data.lineage import check_apart
@@ -22,7 +22,7 @@ from dunsup.saving.archive import packed
 
 @contextmanager
 def _opened(
-    given: Input, output: Output, machine: Machine, files: list[str]
+    given: InputFlags, output: OutputFlags, machine: MachineFlags, files: list[str]
 ) -> Iterator[tuple[Source, Any]]:
     """The data and any target, once that is known to be writable: a long fit must not be wasted."""
     with dunsup.configure(cache=machine.cache, threads=machine.threads):
@@ -41,7 +41,7 @@ def _opened(
                 raise ValueError(
                     "--overwrite-partitions needs --partition-by with a column of the input."
                 )
-            target = open_output(
+            target = open_target(
                 source, _place(output, ROWS), keys, _overwrite(output), output.format
             )
             for url in (_place(output, name) for name in files):
@@ -57,11 +57,11 @@ def _opened(
             yield source, target
 
 
-def _place(output: Output, name: str) -> str:
+def _place(output: OutputFlags, name: str) -> str:
     return f"{(output.out or '.').rstrip('/')}/{name}"
 
 
-def _overwrite(output: Output) -> bool | str:
+def _overwrite(output: OutputFlags) -> bool | str:
     return "partitions" if output.overwrite_partitions else output.overwrite
 
 
@@ -69,7 +69,7 @@ def _write(
     model: Any,
     source: Source,
     target: Any,
-    output: Output,
+    output: OutputFlags,
     files: dict[str, bytes],
     weight: str | None,
 ) -> dict[str, Any]:
@@ -94,10 +94,10 @@ def _write(
 def fit(
     name: str,
     own: dict[str, Any],
-    given: Input,
+    given: InputFlags,
     preparation: Preparation,
-    output: Output,
-    machine: Machine,
+    output: OutputFlags,
+    machine: MachineFlags,
     pca: str | None = None,
     choose: str | None = None,
 ) -> None:
@@ -139,7 +139,7 @@ def fit(
         printing.print_json(result)
 
 
-def apply(path: str, given: Input, output: Output, machine: Machine) -> None:
+def apply(path: str, given: InputFlags, output: OutputFlags, machine: MachineFlags) -> None:
     """Score new data with a saved model."""
     if output.out is None:
         raise ValueError("apply needs --out, the folder to write the rows to.")

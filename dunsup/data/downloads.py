@@ -64,11 +64,13 @@ def _requests(metadata: pq.FileMetaData, piece: Piece, names: Collection[str]) -
     """Those that bring these stored columns of a piece, in the file's order."""
     paths = (metadata.schema.column(j).path for j in range(metadata.num_columns))
     prefixes = tuple(f"{name}." for name in names)
-    leaves = [j for j, path in enumerate(paths) if path in names or path.startswith(prefixes)]
+    stored_columns = [
+        j for j, path in enumerate(paths) if path in names or path.startswith(prefixes)
+    ]
     requests: list[_Request] = []
     for group in piece.row_groups:
         chunks = []
-        for chunk in map(metadata.row_group(group.number).column, leaves):
+        for chunk in map(metadata.row_group(group.number).column, stored_columns):
             start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)))
             size = chunk.total_compressed_size
             chunks.append(_Request(piece.footer, start, start + size + _PADDING, size))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dunsup.data.conversion import as_text
 from dunsup.data.kinds import FLOAT_IDS, is_text, kind_of, value_type
-from dunsup.data.select import Leaf, field_of
+from dunsup.data.select import FeatureColumn, field_of
 from dunsup.data.source import Chunk, Request, as_table
 from dunsup.data.vectors import floats, vector_matrix
 from dunsup.errors import DataError
@@ -87,37 +87,42 @@ def seconds(values: pa.ChunkedArray) -> Array:
 class _Run(NamedTuple):
     """Neighbouring features that come from one column or vector."""
 
-    leaf: Leaf
+    feature: FeatureColumn
     column: int
     elements: list[int] | None
     levels: pa.Array | None
 
 
 class Encoder:
-    """Turns chunks into (n, leaves) matrices. `levels` has an entry for each categorical leaf."""
+    """Turns chunks into (n, features) matrices. `levels` has an entry for each categorical feature."""
 
     def __init__(
-        self, leaves: Sequence[Leaf], levels: dict[str, pa.Array], extra: Sequence[str] = ()
+        self,
+        features: Sequence[FeatureColumn],
+        levels: dict[str, pa.Array],
+        extra: Sequence[str] = (),
     ) -> None:
-        self.width, self._leaves = len(leaves), leaves
-        self.names = tuple([leaf.name for leaf in leaves])
-        self.columns = tuple(dict.fromkeys([*[leaf.column for leaf in leaves], *extra]))
+        self.width, self._features = len(features), features
+        self.names = tuple([feature.name for feature in features])
+        self.columns = tuple(dict.fromkeys([*[feature.column for feature in features], *extra]))
         self._levels = {name: levels[name] for name in self.names if name in levels}
-        narrow = {leaf.type.id for leaf in leaves} <= _NARROW_IDS
+        narrow = {feature.type.id for feature in features} <= _NARROW_IDS
         self.dtype: Any = np.float32 if narrow and not self._levels else np.float64
         self._is_plain = not self._levels and self.names == self.columns
         self._categories = frozenset(self._levels).intersection(self.columns)
         self._read_width = self.width
         if not self._is_plain:
-            self._read_width = sum(run.leaf.length or 1 for run in self._runs) + len(extra)
+            self._read_width = sum(run.feature.length or 1 for run in self._runs) + len(extra)
 
     @cached_property
     def _runs(self) -> list[_Run]:
         number, runs = {name: j for j, name in enumerate(self.columns)}, []
-        for _, group in groupby(self._leaves, key=lambda leaf: (leaf.column, leaf.path)):
-            leaf, *_ = run = list(group)
-            elements = None if leaf.element is None else [each.element or 0 for each in run]
-            runs.append(_Run(leaf, number[leaf.column], elements, self._levels.get(leaf.name)))
+        for _, group in groupby(self._features, key=lambda feature: (feature.column, feature.path)):
+            feature, *_ = run = list(group)
+            elements = None if feature.element is None else [each.element or 0 for each in run]
+            runs.append(
+                _Run(feature, number[feature.column], elements, self._levels.get(feature.name))
+            )
         return runs
 
     def request(self, width: int = 1) -> Request:
@@ -134,40 +139,43 @@ class Encoder:
             return row_major(chunk.astype(self.dtype, copy=False))
         columns = as_table(chunk, self.columns).columns
         found: list[Array] = []
-        for leaf, column, elements, levels in self._runs:
-            values = field_of(columns[column], leaf.path) if leaf.path else columns[column]
+        for feature, column, elements, levels in self._runs:
+            values = field_of(columns[column], feature.path) if feature.path else columns[column]
             if values.null_count == len(chunk):
                 found += [np.full(len(chunk), np.nan)] * len(elements or [0])
             elif elements is not None:
-                matrix = vector_matrix(values, leaf.length, leaf.vector)
-                if elements != list(range(leaf.length)):
+                matrix = vector_matrix(values, feature.length, feature.vector)
+                if elements != list(range(feature.length)):
                     matrix = matrix[:, elements]
                 if len(self._runs) == 1:
                     return row_major(matrix.astype(self.dtype, copy=False))
                 found += list(matrix.T)
             elif levels is None:
-                found.append(_numbers(values, leaf))
+                found.append(_numbers(values, feature))
             else:
-                if leaf.kind == "number" and is_text(leaf.type) and not is_text(levels.type):
+                if feature.kind == "number" and is_text(feature.type) and not is_text(levels.type):
                     values = values.cast(pa.float64())  # these numbers had no quotes at fit
-                found.append(codes(values, levels, leaf.name))
+                found.append(codes(values, levels, feature.name))
         return side_by_side(found, self.dtype)
 
     def unseen_value(self, chunk: Chunk, name: str, row: int) -> object:
         """The value behind an `UNSEEN` code."""
-        run = next(run for run in self._runs if run.leaf.name == name)
+        run = next(run for run in self._runs if run.feature.name == name)
         values = as_table(chunk, self.columns).column(run.column)
-        return field_of(values, run.leaf.path)[row].as_py()
+        return field_of(values, run.feature.path)[row].as_py()
 
 
-def _numbers(values: pa.ChunkedArray, leaf: Leaf) -> Array:
+def _numbers(values: pa.ChunkedArray, feature: FeatureColumn) -> Array:
     if values.type.id in FLOAT_IDS:
         return values.to_numpy()
-    if leaf.kind == "time":
+    if feature.kind == "time":
         return seconds(values)
-    if values.type != leaf.type and kind_of(value_type(values.type)) not in ("number", "boolean"):
+    if values.type != feature.type and kind_of(value_type(values.type)) not in (
+        "number",
+        "boolean",
+    ):
         raise DataError(
-            f"Column {leaf.name!r} starts with numbers and goes on with values like "
+            f"Column {feature.name!r} starts with numbers and goes on with values like "
             f"{values.drop_null()[0].as_py()!r}. Convert it to one type."
         )
     return floats(values)

@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.conversion import computable, converted, from_pandas, native
-from dunsup.data.drift import common_type
 from dunsup.data.graphs import graph_of, shuffles_in
 from dunsup.data.kinds import is_text, kind_of
 from dunsup.data.lineage import files_read_by
+from dunsup.data.promotion import common_type
 from dunsup.data.source import (
     Chunk,
     Opener,

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from dunsup.data.dataset import Dataset
 from dunsup.data.downloads import Piece
-from dunsup.data.drift import common_type
 from dunsup.data.files import File
 from dunsup.data.filters import Comparison, Filter, condition_on, filtered_columns, parse_filters
 from dunsup.data.footers import Footer, FooterReader, RowGroup, groups_that_may_pass
@@ -19,6 +18,7 @@ from dunsup.data.kinds import is_text
 from dunsup.data.listing import Listing
 from dunsup.data.parquet import Block, ParquetReader
 from dunsup.data.partitions import PartitionKey
+from dunsup.data.promotion import common_type
 from dunsup.data.select import match_columns
 from dunsup.data.source import Request, Source, runs_of
 from dunsup.data.storage import in_parallel, is_local

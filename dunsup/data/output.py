@@ -26,11 +26,11 @@ from dunsup.data.commits import (
     staged_path,
 )
 from dunsup.data.conversion import storable_type
-from dunsup.data.drift import common_type
 from dunsup.data.files import folder_keys, is_hidden
 from dunsup.data.kinds import value_type
 from dunsup.data.lineage import check_apart
 from dunsup.data.parts import Part, PartWriter
+from dunsup.data.promotion import common_type
 from dunsup.data.storage import (
     entries,
     is_local,
@@ -43,7 +43,7 @@ from dunsup.data.storage import (
 from dunsup.errors import DataError, check_choice, listed
 
 
-class Output(ABC):
+class Target(ABC):
     """The target of one `write`. Making one checks the target, and changes nothing."""
 
     #: The columns of the rows that are there, if some may stay.
@@ -159,7 +159,7 @@ class Output(ABC):
             )
 
 
-class ParquetOutput(Output):
+class ParquetTarget(Target):
     """A folder of Parquet files. Parts are staged, and moved in only when all are there."""
 
     def _inspect(self) -> None:

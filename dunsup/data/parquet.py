@@ -221,8 +221,12 @@ def _among(piece: Piece, positions: Array | None) -> Array:
 
 def _with_dictionaries(metadata: pq.FileMetaData, piece: Piece, names: Sequence[str]) -> list[str]:
     """Those of the columns that Arrow can read as dictionaries, which it cannot from DELTA pages."""
-    leaves = [j for j in range(metadata.num_columns) if metadata.schema.column(j).path in names]
-    chunks = (metadata.row_group(g.number).column(j) for g in piece.row_groups for j in leaves)
+    stored_columns = [
+        j for j in range(metadata.num_columns) if metadata.schema.column(j).path in names
+    ]
+    chunks = (
+        metadata.row_group(g.number).column(j) for g in piece.row_groups for j in stored_columns
+    )
     spoilt = {c.path_in_schema for c in chunks if any(e.startswith("DELTA") for e in c.encodings)}
     return [name for name in names if name not in spoilt]
 

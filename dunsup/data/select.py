@@ -14,7 +14,7 @@ from dunsup.data.vectors import vector_length
 from dunsup.errors import DataError, no_such_column
 
 
-class Leaf(NamedTuple):
+class FeatureColumn(NamedTuple):
     """One value of each row: a plain column, a struct's field or a vector's element."""
 
     name: str
@@ -51,17 +51,17 @@ def match_columns(source: Source, given: Any, where: str = "columns") -> list[st
     return list(dict.fromkeys(found))
 
 
-def leaves_of(source: Source, column: str) -> list[Leaf]:
+def features_of(source: Source, column: str) -> list[FeatureColumn]:
     """The values that one column expands to."""
     type_ = source.type_of(column)
     if type_.id in FLOAT_IDS:  # by far the commonest, and a table can have thousands
-        return [Leaf(column, column, type_, "number")]
+        return [FeatureColumn(column, column, type_, "number")]
     return list(_expand(source, column, (), type_))
 
 
 def _expand(
     source: Source, column: str, path: tuple[str, ...], type_: pa.DataType
-) -> Iterator[Leaf]:
+) -> Iterator[FeatureColumn]:
     name, kind = ".".join((column, *path)), kind_of(type_)
     if kind == "struct":
         for field in type_:
@@ -74,10 +74,10 @@ def _expand(
             length = vector_length(field_of(source.peek(column), path), name)
         element = pa.float64() if is_spark_vector(type_) else type_.value_type
         for j in range(length):
-            yield Leaf(f"{name}[{j}]", column, element, "number", path, j, length)
+            yield FeatureColumn(f"{name}[{j}]", column, element, "number", path, j, length)
     else:
         is_number = kind == "category" and source.is_numeric_text(column)
-        yield Leaf(name, column, type_, "number" if is_number else kind, path)
+        yield FeatureColumn(name, column, type_, "number" if is_number else kind, path)
 
 
 def field_of(values: pa.ChunkedArray, path: tuple[str, ...]) -> pa.ChunkedArray:
@@ -87,87 +87,93 @@ def field_of(values: pa.ChunkedArray, path: tuple[str, ...]) -> pa.ChunkedArray:
     return values
 
 
-class Leaves:
-    """Looks leaves up by name, expanding each column only when it is asked about."""
+class FeatureFinder:
+    """Looks features up by name, expanding each column only when it is asked about."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._expanded: dict[str, dict[str, Leaf]] = {}
+        self._expanded: dict[str, dict[str, FeatureColumn]] = {}
 
-    def of(self, column: str) -> dict[str, Leaf]:
-        """The leaves of one column."""
+    def of(self, column: str) -> dict[str, FeatureColumn]:
+        """The features of one column."""
         if column not in self._expanded:
-            self._expanded[column] = {leaf.name: leaf for leaf in leaves_of(self.source, column)}
+            self._expanded[column] = {
+                feature.name: feature for feature in features_of(self.source, column)
+            }
         return self._expanded[column]
 
     def _parents(self, name: str) -> list[str]:
         starts = (name[: mark.start()] for mark in re.finditer(r"[.[]", name))
         return [start for start in starts if start in self.source.roles]
 
-    def find(self, name: str) -> Leaf | None:
-        """The leaf with exactly this name."""
+    def find(self, name: str) -> FeatureColumn | None:
+        """The feature with exactly this name."""
         for column in [name] if name in self.source.roles else self._parents(name):
             if name in self.of(column):
                 return self.of(column)[name]
         whole = self.source.find_column(name)
         return self.of(whole).get(whole) if whole else None
 
-    def match(self, given: Any, where: str) -> list[Leaf]:
-        """The leaves that names and globs stand for. Globs skip folder keys and the index."""
+    def match(self, given: Any, where: str) -> list[FeatureColumn]:
+        """The features that names and globs stand for. Globs skip folder keys and the index."""
         roles = self.source.roles
-        found: list[Leaf] = []
+        found: list[FeatureColumn] = []
         for pattern in names_in(given, self.source):
             if pattern in roles:
                 found += self.of(pattern).values()
                 continue
             columns = [n for n, role in roles.items() if role == "data" and fnmatchcase(n, pattern)]
             nested = [
-                leaf for parent in self._parents(pattern) for leaf in self.of(parent).values()
+                feature for parent in self._parents(pattern) for feature in self.of(parent).values()
             ]
-            matches = [leaf for column in columns for leaf in self.of(column).values()]
-            matches = matches or leaves_named(nested, pattern)
+            matches = [feature for column in columns for feature in self.of(column).values()]
+            matches = matches or features_named(nested, pattern)
             if not matches and (column := self.source.find_column(pattern)):
                 matches = list(self.of(column).values())
             if not matches:
-                raise no_such_column(pattern, [*roles, *(leaf.name for leaf in nested)], where)
+                raise no_such_column(
+                    pattern, [*roles, *(feature.name for feature in nested)], where
+                )
             found += matches
-        return list({leaf.name: leaf for leaf in found}.values())
+        return list({feature.name: feature for feature in found}.values())
 
-    def among(self, leaves: list[Leaf], given: Any, where: str) -> list[Leaf]:
-        """Those of `leaves` that names and globs stand for. Each must match at least one."""
+    def among(self, features: list[FeatureColumn], given: Any, where: str) -> list[FeatureColumn]:
+        """Those of `features` that names and globs stand for. Each must match at least one."""
         found: set[str] = set()
         for pattern in names_in(given, self.source):
-            matches = leaves_named(leaves, pattern)
-            matches = matches or leaves_named(leaves, self.source.find_column(pattern) or pattern)
+            matches = features_named(features, pattern)
+            matches = matches or features_named(
+                features, self.source.find_column(pattern) or pattern
+            )
             if not matches and pattern in self.source.roles:
                 raise DataError(
                     f"{where} names {pattern!r}, which is not a feature. Add it to columns."
                 )
             if not matches:
-                raise no_such_column(pattern, [leaf.name for leaf in leaves], where)
-            found.update(leaf.name for leaf in matches)
-        return [leaf for leaf in leaves if leaf.name in found]
+                raise no_such_column(pattern, [feature.name for feature in features], where)
+            found.update(feature.name for feature in matches)
+        return [feature for feature in features if feature.name in found]
 
-    def positions(self, leaves: list[Leaf], given: Any, where: str) -> tuple[int, ...]:
-        """The same, as positions in `leaves`."""
+    def positions(self, features: list[FeatureColumn], given: Any, where: str) -> tuple[int, ...]:
+        """The same, as positions in `features`."""
         if given is None:
             return ()
-        chosen = {leaf.name for leaf in self.among(leaves, given, where)}
-        return tuple(j for j, leaf in enumerate(leaves) if leaf.name in chosen)
+        chosen = {feature.name for feature in self.among(features, given, where)}
+        return tuple(j for j, feature in enumerate(features) if feature.name in chosen)
 
 
-def leaves_named(leaves: Iterable[Leaf], pattern: str) -> list[Leaf]:
-    """The leaves that a name or glob stands for, itself or through what holds them."""
-    leaves = list(leaves)
+def features_named(features: Iterable[FeatureColumn], pattern: str) -> list[FeatureColumn]:
+    """The features that a name or glob stands for, itself or through what holds them."""
+    features = list(features)
     exact = [
-        leaf
-        for leaf in leaves
-        if leaf.name == pattern
-        or leaf.column == pattern
-        or (leaf.path and f"{leaf.vector}.".startswith(f"{pattern}."))
+        feature
+        for feature in features
+        if feature.name == pattern
+        or feature.column == pattern
+        or (feature.path and f"{feature.vector}.".startswith(f"{pattern}."))
     ]
     return exact or [
-        leaf
-        for leaf in leaves
-        if fnmatchcase(leaf.name, pattern) or fnmatchcase(leaf.column, pattern)
+        feature
+        for feature in features
+        if fnmatchcase(feature.name, pattern) or fnmatchcase(feature.column, pattern)
     ]

@@ -28,7 +28,7 @@ class Batch:
     block: int = 0
     start: int = 0
     length: int = 0
-    kept: Array | None = None  # (n,) offsets from `start`, if any row was left out
+    usable_rows: Array | None = None  # (n,) offsets from `start`, if any row was left out
     missing: Array | None = None  # missing values by column, then rows with any
     weightless: int = 0  # rows left out for a weight of zero
 
@@ -41,11 +41,13 @@ class Batch:
     @property
     def nbytes(self) -> int:
         """What holding this batch costs."""
-        return sum(a.nbytes for a in (self.values, self.given_weights, self.kept) if a is not None)
+        return sum(
+            a.nbytes for a in (self.values, self.given_weights, self.usable_rows) if a is not None
+        )
 
     def offsets(self, rows: Array) -> Array:
         """Where these rows of `values` lie in the block."""
-        return self.start + (rows if self.kept is None else self.kept[rows])
+        return self.start + (rows if self.usable_rows is None else self.usable_rows[rows])
 
     def random(self, seed: int) -> np.random.Generator:
         """Draws that depend on the seed and the batch's place, and not on who runs it."""
@@ -72,8 +74,8 @@ class RowBuffer:
         """Store the results of a batch's usable rows."""
         first = self.starts[batch.block] + batch.start
         rows = self.values[first : first + batch.length]
-        rows[slice(None) if batch.kept is None else batch.kept] = results
+        rows[slice(None) if batch.usable_rows is None else batch.usable_rows] = results
 
-    def renumbered(self, numbers: Array) -> Array:
-        """The stored labels, each replaced by its entry in `numbers`. -1 stays."""
-        return np.append(numbers, -1).astype(np.int32).take(self.values)
+    def renumbered(self, label_of_center: Array) -> Array:
+        """The stored labels, each replaced by its entry in `label_of_center`. -1 stays."""
+        return np.append(label_of_center, -1).astype(np.int32).take(self.values)

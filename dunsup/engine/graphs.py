@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.merging import MergeTree, Nodes, Summariser
-from dunsup.engine.visits import Job, Visit, read_kept, visit
+from dunsup.engine.tasks import Job, Visit, read_kept, visit
 
 Key = Any
 Graph = dict[Key, Any]

@@ -47,9 +47,9 @@ class MergeTree:
     def add(self, nodes: Nodes) -> None:
         """Take in the summaries of more blocks. Several threads may do so at once."""
         for place, summary in nodes.items():
-            self._climb(*place, summary)
+            self._merge_upwards(*place, summary)
 
-    def _climb(self, height: int, number: int, summary: Any) -> None:
+    def _merge_upwards(self, height: int, number: int, summary: Any) -> None:
         while True:
             with self._lock:
                 if (height, number ^ 1) not in self.nodes:

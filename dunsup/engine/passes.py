@@ -17,7 +17,7 @@ from dunsup.engine.merging import Summariser
 from dunsup.engine.progress import Progress
 from dunsup.engine.resources import cache_budget
 from dunsup.engine.scheduling import runner_for
-from dunsup.engine.visits import Job, ReadAhead, Reader, read_kept
+from dunsup.engine.tasks import Job, ReadAhead, Reader, read_kept
 from dunsup.kernels.jit import Array
 
 #: The most blocks in one job: enough to hide a scheduler's cost, and little to lose with a worker.
@@ -101,7 +101,7 @@ class Rows:
         """(m,) positions in the whole input, from (m, 2) blocks and offsets in them."""
         return self.starts[places[:, 0]] + places[:, 1]
 
-    def fold(self, summarise: Summariser, label: str) -> Any:
+    def reduce(self, summarise: Summariser, label: str) -> Any:
         """Make one pass, and return the merged summary. `label` captions the progress bar."""
         self.passes += 1
         cache, parts = self._cache, self.blocks.parts
@@ -139,7 +139,7 @@ class Rows:
         usual = self._read, self._cache
         self._read, self._cache = read, self._new_cache()
         try:
-            return self.fold(attrgetter("summary"), label)
+            return self.reduce(attrgetter("summary"), label)
         finally:
             self._read, self._cache = usual
 

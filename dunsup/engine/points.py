@@ -16,7 +16,7 @@ from dunsup.kernels.memory import taken
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 #: Makes one pass over some rows, and returns the merged summary.
-Fold = Callable[[Summariser], Any]
+Reduce = Callable[[Summariser], Any]
 #: Multiply-adds that are worth handing to another thread.
 _TASK = 10_000_000
 
@@ -49,7 +49,7 @@ class Points:
             return in_threads(lambda item: work(self, item), items)
         return [work(self.threaded(cost), item) for item in items]
 
-    def fold(self, summarise: Summariser) -> Any:
+    def reduce(self, summarise: Summariser) -> Any:
         """Make one pass. The pieces depend on the work alone, and so does the rounding."""
         n = len(self)
         pieces = 1 << min(4, max(0, (n * self.cost // _TASK).bit_length() - 1))

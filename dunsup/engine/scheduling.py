@@ -10,8 +10,8 @@ from dunsup.engine.graphs import Graph, Key, graph_for
 from dunsup.engine.merging import MergeTree, Summariser
 from dunsup.engine.progress import Tick
 from dunsup.engine.resources import thread_count
+from dunsup.engine.tasks import Job, Visit, visit
 from dunsup.engine.threads import in_threads, pool
-from dunsup.engine.visits import Job, Visit, visit
 from dunsup.engine.workers import Cluster
 
 

@@ -12,7 +12,7 @@ from dunsup.engine.graphs import Graph, Key, graph_for
 from dunsup.engine.merging import MergeTree, Summariser
 from dunsup.engine.progress import Tick
 from dunsup.engine.resources import setting
-from dunsup.engine.visits import Job
+from dunsup.engine.tasks import Job
 from dunsup.errors import listed
 from dunsup.version import __version__
 

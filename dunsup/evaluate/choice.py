@@ -84,27 +84,29 @@ def choose_k(
     source = last._source(through(before, data, sample_weight))
     with serial_blas(), Training(source, last, sample_weight, last._typing()) as training:
         sweep = kind(last, training, wanted[-1])
-        table, best, doubt = _compare(sweep, wanted, method)
-        if doubt:
+        table, best, why_unclear = _compare(sweep, wanted, method)
+        if why_unclear:
             training.warn(
-                f"The data has no clear clusters: {doubt}. Take k={best} as one way to divide it."
+                f"The data has no clear clusters: {why_unclear}. Take k={best} as one way to divide it."
             )
         fitted = sweep.finish(best)
     fitted.choice_, fitted.choice_method_ = table, method
     if hasattr(model, "steps"):
         model.steps[-1] = (model.steps[-1][0], fitted)
-    return Choice(best, model if hasattr(model, "steps") else fitted, table, method, not doubt)
+    return Choice(
+        best, model if hasattr(model, "steps") else fitted, table, method, not why_unclear
+    )
 
 
 def _compare(sweep: Sweep, wanted: list[int], method: str) -> tuple[pd.DataFrame, int, str]:
     """The table, the best k, and the reason to doubt that there are clusters, if there is one."""
-    measure, pool, seen = sweep.measure, sweep.pool, sweep.training.moments
+    fitted_metric, pool, seen = sweep.fitted_metric, sweep.pool, sweep.training.moments
     most = len(pool.values) // 2 if method == "stability" else len(pool.values) - 1
     if wanted[-1] > most:
         raise DataError(
             f"{seen.rows:,} usable rows allow k up to {most:,} here, not {wanted[-1]:,}."
         )
-    if method == "gap" and measure.name == "precomputed":
+    if method == "gap" and fitted_metric.name == "precomputed":
         raise ValueError(
             "The gap statistic needs the rows themselves, and not a precomputed matrix."
         )
@@ -112,33 +114,35 @@ def _compare(sweep: Sweep, wanted: list[int], method: str) -> tuple[pd.DataFrame
     around = [wanted[0] - 1 or 1, min(wanted[-1] + 1, most)] if method == "elbow" else []
     sizes = sorted({1, *wanted, *around})
     labellers = sweep.leading(sizes)
-    rows = pool if measure.name == "euclidean" else criteria.at_most(pool, 4000, 0)
+    rows = pool if fitted_metric.name == "euclidean" else criteria.at_most(pool, 4000, 0)
     labels = criteria.labelled(rows, labellers)
-    dispersion = criteria.dispersions(measure, rows, labels)
+    dispersion = criteria.dispersions(fitted_metric, rows, labels)
     explained = 1 - dispersion / max(dispersion[0], 1e-300)
     smallest = [
         np.bincount(own, rows.weights, k).min() for own, k in zip(labels.T, sizes, strict=True)
     ]
     columns = {
-        "variance_explained": explained if measure.name == "euclidean" else np.nan,
+        "variance_explained": explained if fitted_metric.name == "euclidean" else np.nan,
         "smallest_share": smallest / rows.weights.sum(),
-        "silhouette": criteria.silhouettes(measure, pool, labellers, len(pool.values) == seen.rows),
+        "silhouette": criteria.silhouettes(
+            fitted_metric, pool, labellers, len(pool.values) == seen.rows
+        ),
     }
     table = pd.DataFrame(columns, pd.Index(sizes, name="k"))
-    if measure.name != "euclidean":
+    if fitted_metric.name != "euclidean":
         table["dissimilarity_explained"] = explained
-    doubt = ""
+    why_unclear = ""
     if method == "gap":
         table["gap"], table["gap_se"] = criteria.gaps(sweep, sizes, labellers)
         best = _within_one_error(table.loc[wanted])
-        doubt = "the gap statistic is at its best with one cluster" * (
+        why_unclear = "the gap statistic is at its best with one cluster" * (
             _within_one_error(table) == 1
         )
     elif method == "stability":
         table["stability"] = criteria.prediction_strengths(sweep, sizes)
         strengths = table.loc[wanted, "stability"]
         best = int(max(strengths.index[strengths >= REPLICATES], default=strengths.idxmax()))
-        doubt = "no clustering replicates on held-out rows" * bool(
+        why_unclear = "no clustering replicates on held-out rows" * bool(
             best == 1 or strengths[best] < REPLICATES
         )
     else:
@@ -147,8 +151,8 @@ def _compare(sweep: Sweep, wanted: list[int], method: str) -> tuple[pd.DataFrame
                 criteria.elbow_sharpness(sizes, dispersion) if len(sizes) > 1 else np.nan
             )
         best = int(table.loc[wanted, method].fillna(-np.inf).idxmax())
-    doubt = doubt or _doubt(sweep, best, table.loc[best, "silhouette"])
-    return table.loc[wanted], best, doubt
+    why_unclear = why_unclear or _why_unclear(sweep, best, table.loc[best, "silhouette"])
+    return table.loc[wanted], best, why_unclear
 
 
 def _within_one_error(table: pd.DataFrame) -> int:
@@ -156,18 +160,18 @@ def _within_one_error(table: pd.DataFrame) -> int:
     return int(table.index[table["gap"] >= top["gap"] - top["gap_se"]][0])
 
 
-def _doubt(sweep: Sweep, k: int, width: float) -> str:
+def _why_unclear(sweep: Sweep, k: int, width: float) -> str:
     """Any partition has a positive silhouette, so compare with one of data that has no clusters."""
     if k == 1 or np.isnan(width):
         return "one cluster does best"
-    if sweep.measure.name != "euclidean":
+    if sweep.fitted_metric.name != "euclidean":
         return f"the silhouette is only {width:.2f}" * bool(width < 0.25)
     seed = sweep.training.seed
     reference = criteria.structureless(
         sweep, criteria.at_most(sweep.pool, 1500, seed), np.random.default_rng(seed)
     )
     (usual,) = criteria.silhouettes(
-        sweep.measure, reference, sweep.fit(reference, [k], seed), False
+        sweep.fitted_metric, reference, sweep.fit(reference, [k], seed), False
     )
     return f"the silhouette is {width:.2f}, and uniform noise gets {usual:.2f}" * bool(
         width < usual + 0.03

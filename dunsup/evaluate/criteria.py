@@ -9,7 +9,7 @@ from dunsup.evaluate.sweeps import Labeller, Sweep
 from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array
 from dunsup.pairwise.draws import Draw, draws_from
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.fitted_metric import FittedMetric
 
 _SILHOUETTE_ROWS, _GAP_ROWS, _STABILITY_ROWS = 4000, 1000, 3000
 _REFERENCES, _SPLITS = 20, 6
@@ -25,15 +25,15 @@ def labelled(rows: Draw, labellers: Sequence[Labeller]) -> Array:
     return np.column_stack([labeller(rows.values) for labeller in labellers]).clip(0)
 
 
-def dispersions(measure: Measure, rows: Draw, labels: Array) -> Array:
+def dispersions(fitted_metric: FittedMetric, rows: Draw, labels: Array) -> Array:
     """(candidates,) the within-cluster sum of squares, or for other metrics its like."""
     weights, k = rows.weights, labels.max() + 1
-    if measure.name == "euclidean":
+    if fitted_metric.name == "euclidean":
         squares = (
             group_moments(rows.values, weights, own.astype(np.int32), k)[2] for own in labels.T
         )
-        return np.array([each.sum(axis=0) @ measure.factor**2 for each in squares])
-    sums = cluster_sums(measure, rows.values, rows.points, labels, weights, k)
+        return np.array([each.sum(axis=0) @ fitted_metric.factor**2 for each in squares])
+    sums = cluster_sums(fitted_metric, rows.values, rows.points, labels, weights, k)
     at = np.arange(len(weights))
     return np.array(
         [
@@ -44,14 +44,14 @@ def dispersions(measure: Measure, rows: Draw, labels: Array) -> Array:
 
 
 def silhouettes(
-    measure: Measure, rows: Draw, labellers: Sequence[Labeller], complete: bool
+    fitted_metric: FittedMetric, rows: Draw, labellers: Sequence[Labeller], complete: bool
 ) -> Array:
     """(candidates,) average widths, which share one computation of the dissimilarities."""
     complete &= len(rows.values) <= _SILHOUETTE_ROWS
     rows = at_most(rows, _SILHOUETTE_ROWS, 0)
     labels, weights = labelled(rows, labellers), rows.weights
     own = np.minimum(weights, 1) if complete else weights
-    sums = cluster_sums(measure, rows.values, rows.points, labels, weights, labels.max() + 1)
+    sums = cluster_sums(fitted_metric, rows.values, rows.points, labels, weights, labels.max() + 1)
     widths = [widths_from(*pair, weights, own) for pair in zip(sums, labels.T, strict=True)]
     return np.where(
         labels.max(axis=0) > labels.min(axis=0), widths @ weights / weights.sum(), np.nan
@@ -60,19 +60,19 @@ def silhouettes(
 
 def structureless(sweep: Sweep, rows: Draw, random: np.random.Generator) -> Draw:
     """Rows with no clusters: uniform in the box that the data spans on its principal axes."""
-    measure, values = sweep.measure, rows.values.astype(float)
-    if measure.name in ("gower", "binary", "hamming"):  # these columns cannot be rotated
+    fitted_metric, values = sweep.fitted_metric, rows.values.astype(float)
+    if fitted_metric.name in ("gower", "binary", "hamming"):  # these columns cannot be rotated
         values = random.permuted(values, axis=0)
         recipe = sweep.training.recipe
         for j in np.flatnonzero(
             np.isin(np.array(recipe.kinds)[recipe.origins], ("number", "time"))
         ):
-            if measure.name == "gower" and (present := ~np.isnan(values[:, j])).any():
+            if fitted_metric.name == "gower" and (present := ~np.isnan(values[:, j])).any():
                 values[present, j] = random.uniform(
                     values[present, j].min(), values[present, j].max(), present.sum()
                 )
     else:
-        mean, factor = values.mean(axis=0), measure.factor
+        mean, factor = values.mean(axis=0), fitted_metric.factor
         axes = np.linalg.svd((values - mean) * factor, full_matrices=False)[2]
         scores = (values - mean) * factor @ axes.T
         values = random.uniform(scores.min(axis=0), scores.max(axis=0), scores.shape) @ axes
@@ -82,12 +82,14 @@ def structureless(sweep: Sweep, rows: Draw, random: np.random.Generator) -> Draw
 
 def gaps(sweep: Sweep, sizes: Sequence[int], labellers: Sequence[Labeller]) -> tuple[Array, Array]:
     """The gap statistic for each k, and its standard error (Tibshirani, Walther and Hastie 2001)."""
-    seed, measure = sweep.training.seed, sweep.measure
+    seed, fitted_metric = sweep.training.seed, sweep.fitted_metric
     rows = at_most(sweep.pool, max(_GAP_ROWS, 30 * max(sizes)), seed)
     random = np.random.default_rng(seed)
 
     def logs(rows: Draw, labellers: Sequence[Labeller]) -> Array:
-        return np.log(np.maximum(dispersions(measure, rows, labelled(rows, labellers)), 1e-300))
+        return np.log(
+            np.maximum(dispersions(fitted_metric, rows, labelled(rows, labellers)), 1e-300)
+        )
 
     expected = []
     for number in range(_REFERENCES):

@@ -10,7 +10,7 @@ import numpy as np
 from dunsup.base import LABELS, Clusterer, estimators_of, steps_of
 from dunsup.data.encode import Encoder
 from dunsup.data.frames import FrameSource
-from dunsup.data.select import Leaf, Leaves, field_of, match_columns
+from dunsup.data.select import FeatureColumn, FeatureFinder, field_of, match_columns
 from dunsup.data.source import Chunk, Source, as_table, columns_of
 from dunsup.engine.batch import Digest, unit_weights
 from dunsup.errors import DataError
@@ -20,7 +20,7 @@ from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import taken
 from dunsup.prepare.features import is_identifier
 from dunsup.prepare.weights import WeightedChunks, Weights
-from dunsup.scoring.chain import Chain, Output
+from dunsup.scoring.chain import Chain, ResultColumns
 
 NUMERIC, CATEGORICAL = ("number", "time"), ("category", "boolean")
 
@@ -32,9 +32,9 @@ class Inspection:
     estimator: Any  # the last of the model
     counts: Array  # (groups,) rows
     sizes: Array  # (groups,) their weight
-    numeric: list[Leaf]
+    numeric: list[FeatureColumn]
     moments: GroupMoments
-    categorical: list[Leaf]
+    categorical: list[FeatureColumn]
     levels: Sequence[LevelCounts]
     # The sample, in input order.
     groups: Array  # (m,)
@@ -56,15 +56,19 @@ class Inspection:
         return np.asarray(self.own_weights * self.sizes[self.groups] / sampled[self.groups])
 
 
-def profiled_leaves(source: Source, features: frozenset[str], columns: Any) -> list[Leaf]:
-    """The leaves to describe: those named, or all but identifiers and vectors that are no features."""
-    leaves = Leaves(source)
+def profiled_features(
+    source: Source, features: frozenset[str], columns: Any
+) -> list[FeatureColumn]:
+    """The features to describe: those named, or all but identifiers and vectors that are no features."""
+    features = FeatureFinder(source)
     if columns is not None:
-        return [leaf for leaf in leaves.match(columns, "columns") if leaf.kind != "other"]
+        return [
+            feature for feature in features.match(columns, "columns") if feature.kind != "other"
+        ]
     found = []
     for column, role in source.roles.items():
         try:
-            own = leaves.of(column).values() if role != "index" else ()
+            own = features.of(column).values() if role != "index" else ()
         except DataError:  # a column that no model could take has no place in a default
             continue
         found += [
@@ -85,7 +89,7 @@ class _Inspector:
     chain: Chain
     groups: int
     numeric: Encoder
-    categorical: list[Leaf]
+    categorical: list[FeatureColumn]
     name: str | None
     size: int
     least: int
@@ -106,8 +110,10 @@ class _Inspector:
         moments = GroupMoments(*group_moments(numbers, weights, groups, self.groups))
         table: Any = as_table(chunk, columns) if self.categorical or self.name else None
         levels = tuple(
-            LevelCounts.of(field_of(table[leaf.column], leaf.path), weights, groups, self.groups)
-            for leaf in self.categorical
+            LevelCounts.of(
+                field_of(table[feature.column], feature.path), weights, groups, self.groups
+            )
+            for feature in self.categorical
         )
         keys = np.random.default_rng([self.seed, block, start]).random(n)
         usable = np.flatnonzero(weights)
@@ -152,20 +158,20 @@ def inspect(
     is_clusterer = isinstance(estimator, Clusterer)
     groups = 1 + (len(estimator.cluster_sizes_) if is_clusterer else 1)
     function = partial(_with_labels, estimator._model.labels if is_clusterer else None)
-    last = estimator._step(function, LABELS, Output(estimator._recipe.names))
+    last = estimator._step(function, LABELS, ResultColumns(estimator._recipe.names))
     chain, weights = Chain([*steps_of(model)[:-1], last], source), Weights(source, sample_weight)
-    leaves = profiled_leaves(source, chain.features, columns)
+    features = profiled_features(source, chain.features, columns)
     numeric, categorical = (
-        [x for x in leaves if x.kind in kinds] for kinds in (NUMERIC, CATEGORICAL)
+        [x for x in features if x.kind in kinds] for kinds in (NUMERIC, CATEGORICAL)
     )
     has_index = isinstance(source, FrameSource) and not source.lazy
     if name is not None:
         name, *_ = match_columns(source, name, "labels")
     elif not has_index:
         name = next((column for column, role in source.roles.items() if role == "index"), None)
-    extra = [*(leaf.column for leaf in leaves), *weights.columns, *([name] if name else [])]
+    extra = [*(feature.column for feature in features), *weights.columns, *([name] if name else [])]
     rows, chunks = weights.open(
-        chain.request_with(source, extra, [leaf.name for leaf in categorical])
+        chain.request_with(source, extra, [feature.name for feature in categorical])
     )
     bound = rows.most_rows if rows.blocks.exact and sample_weight is None else None
     least = max(12, min(200, size // (2 * groups)))

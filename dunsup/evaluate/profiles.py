@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.inputs import as_source
-from dunsup.data.select import Leaf
+from dunsup.data.select import FeatureColumn
 from dunsup.describe import figure
 from dunsup.engine.threads import in_slabs
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
@@ -20,14 +20,14 @@ _MEDIAN_FLOATS = 1 << 21
 _MOST_SECONDS = 9e12  # that pandas can hold as a time
 
 
-def in_units(seconds: Array, leaf: Leaf, spread: bool = False) -> Any:
+def in_units(seconds: Array, feature: FeatureColumn, spread: bool = False) -> Any:
     """Numbers as they are, and times as times."""
-    if leaf.kind != "time":
+    if feature.kind != "time":
         return seconds
     seconds = np.where(np.abs(seconds) < _MOST_SECONDS, seconds, np.nan)
-    if spread or pa.types.is_duration(leaf.type) or pa.types.is_time(leaf.type):
+    if spread or pa.types.is_duration(feature.type) or pa.types.is_time(feature.type):
         return pd.to_timedelta(np.round(seconds), "s")
-    zone = getattr(leaf.type, "tz", None)
+    zone = getattr(feature.type, "tz", None)
     moments = pd.to_datetime(np.round(seconds), unit="s", utc=bool(zone))
     return moments.tz_convert(zone) if zone else moments
 
@@ -63,18 +63,18 @@ def distinctions(found: Inspection) -> list[list[str]]:
     strongest = np.argsort(-np.abs(scores), axis=1)[:, :3]
     for group, own in enumerate(scores.tolist()):
         for j in (j for j in strongest[group].tolist() if abs(own[j]) >= _NOTABLE):
-            leaf = found.numeric[j]
-            words = ("late", "early") if pa.types.is_timestamp(leaf.type) else ("high", "low")
-            ours, whole = map(figure, in_units(np.array([means[group, j], means[-1, j]]), leaf))
-            text = f"{words[own[j] < 0]} {leaf.name} ({ours} against {whole})"
+            feature = found.numeric[j]
+            words = ("late", "early") if pa.types.is_timestamp(feature.type) else ("high", "low")
+            ours, whole = map(figure, in_units(np.array([means[group, j], means[-1, j]]), feature))
+            text = f"{words[own[j] < 0]} {feature.name} ({ours} against {whole})"
             phrases[group].append((abs(own[j]), text))
-    for j, leaf in enumerate(found.categorical):
+    for j, feature in enumerate(found.categorical):
         shares = _shares(found, j)
         lifts = (shares[:-1] - shares[-1]) / np.sqrt(shares[-1] * (1 - shares[-1]).clip(0) + 1e-12)
         lifts[shares[:-1] < 0.15] = 0  # a level that few of the cluster have does not describe it
         for group, level in enumerate(lifts.argmax(axis=1) if lifts.size else ()):
             value = found.levels[j].levels[level].as_py()
-            text = f"{leaf.name} is {value} ({shares[group, level]:.0%} against {shares[-1, level]:.0%})"
+            text = f"{feature.name} is {value} ({shares[group, level]:.0%} against {shares[-1, level]:.0%})"
             phrases[group].append((lifts[group, level], text))
     return [
         [text for score, text in sorted(own, reverse=True)[:3] if score >= _NOTABLE]
@@ -105,15 +105,15 @@ def profile_of(found: Inspection) -> pd.DataFrame:
         "distinguished_by": [phrases[group] for group in shown],
     }
     means, spreads, medians = (a[shown].T for a in (*means_and_spreads(found), _medians(found)))
-    for j, leaf in enumerate(found.numeric):
-        table[f"{leaf.name}_mean"] = in_units(means[j], leaf)
-        table[f"{leaf.name}_median"] = in_units(medians[j], leaf)
-        table[f"{leaf.name}_std"] = in_units(spreads[j], leaf, spread=True)
-    for j, leaf in enumerate(found.categorical):
+    for j, feature in enumerate(found.numeric):
+        table[f"{feature.name}_mean"] = in_units(means[j], feature)
+        table[f"{feature.name}_median"] = in_units(medians[j], feature)
+        table[f"{feature.name}_std"] = in_units(spreads[j], feature, spread=True)
+    for j, feature in enumerate(found.categorical):
         shares = np.column_stack([np.zeros(len(sizes)), _shares(found, j)])[shown]
         levels = [None, *found.levels[j].levels.to_pylist()]
-        table[f"{leaf.name}_top"] = [levels[level] for level in shares.argmax(axis=1)]
-        table[f"{leaf.name}_top_share"] = shares.max(axis=1)
+        table[f"{feature.name}_top"] = [levels[level] for level in shares.argmax(axis=1)]
+        table[f"{feature.name}_top_share"] = shares.max(axis=1)
     is_short = np.bincount(found.groups, minlength=clusters + 1) < found.counts
     table["medians_from_sample"] = np.append(is_short, is_short.any())[shown]
     labels = [*(shown[:-1] - 1).tolist(), "all"]

@@ -12,7 +12,7 @@ from dunsup.errors import DataError, check_count
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import pooled
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.fitted_metric import FittedMetric
 
 
 @dataclass(frozen=True)
@@ -40,23 +40,26 @@ class Silhouette:
         return f"Silhouette(average={self.average:.4f}, standard_error={self.standard_error:.2g})"
 
 
-def measure_of(estimator: Any) -> Measure:
+def metric_of(estimator: Any) -> FittedMetric:
     """The dissimilarity that a fitted estimator works with."""
     recipe = estimator._recipe
-    return getattr(estimator._model, "measure", None) or Measure(
+    return getattr(estimator._model, "fitted_metric", None) or FittedMetric(
         "euclidean", recipe.shift, recipe.factor
     )
 
 
 def cluster_sums(
-    measure: Measure, rows: Array, points: Array, labels: Array, weights: Array, k: int
+    fitted_metric: FittedMetric, rows: Array, points: Array, labels: Array, weights: Array, k: int
 ) -> Array:
     """(q, k, m): for each of q labellings (m, q), each row's weighted dissimilarity to each cluster."""
     q = labels.shape[1]
     slots, shares = labels + k * np.arange(q), np.repeat(weights[:, None], q, axis=1)
     slab = max(512, len(rows) // 16)
     parts = in_slabs(
-        lambda s: measure.sums(rows[s], points, slots, shares, k * q), len(rows), len(rows), slab
+        lambda s: fitted_metric.sums(rows[s], points, slots, shares, k * q),
+        len(rows),
+        len(rows),
+        slab,
     )
     return np.concatenate(parts, 1, pooled((q * k, len(rows)))).reshape(q, k, len(rows))
 
@@ -80,10 +83,14 @@ def silhouette_of(found: Inspection) -> Silhouette:
     labels, weights, values = found.groups[rows] - 1, found.weights[rows], found.values[rows]
     if len(present := np.unique(labels)) < 2:
         raise DataError("A silhouette needs rows in at least 2 clusters.")
-    measure, k, positions = measure_of(found.estimator), len(found.sizes) - 1, found.positions[rows]
-    points = measure.points(values, positions)
+    fitted_metric, k, positions = (
+        metric_of(found.estimator),
+        len(found.sizes) - 1,
+        found.positions[rows],
+    )
+    points = fitted_metric.points(values, positions)
     own = weights / np.maximum(found.own_weights[rows], 1)
-    sums = cluster_sums(measure, values, points, labels[:, None], weights, k)[0]
+    sums = cluster_sums(fitted_metric, values, points, labels[:, None], weights, k)[0]
     widths = widths_from(sums, labels, weights, own)
     sizes, taken = found.sizes[1:][present], np.bincount(labels)[present]
     means = np.bincount(labels, weights * widths)[present] / sizes

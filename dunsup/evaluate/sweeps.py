@@ -15,16 +15,16 @@ from dunsup.engine.threads import in_threads
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.nearest import nearest
 from dunsup.kmeans.estimator import KMeans
-from dunsup.kmeans.search import pilot_size
+from dunsup.kmeans.search import first_sample_size
 from dunsup.mixture.components import Components
 from dunsup.mixture.estimator import GaussianMixture
 from dunsup.mixture.screening import Screening
 from dunsup.pairwise import tree
-from dunsup.pairwise.anchors import Anchors
 from dunsup.pairwise.draws import Draw, draws_from
-from dunsup.pairwise.driver import SampledClusterer
+from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.hierarchies import Hierarchy
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.labelled_points import LabelledPoints
+from dunsup.pairwise.sampled import SampledClusterer
 from dunsup.prepare.training import Training
 
 Labeller = Callable[[Array], Array]
@@ -33,7 +33,7 @@ Labeller = Callable[[Array], Array]
 class Sweep(ABC):
     """One surveyed training and one sample, which all the values of k share."""
 
-    measure: Measure
+    fitted_metric: FittedMetric
     pool: Draw  # weighted to stand for all rows
 
     def __init__(self, estimator: Any, training: Training, most: int) -> None:
@@ -49,7 +49,7 @@ class Sweep(ABC):
 
     @abstractmethod
     def _prepare(self) -> None:
-        """Survey the data, and set `measure` and `pool`."""
+        """Survey the data, and set `fitted_metric` and `pool`."""
 
     @abstractmethod
     def fit(self, rows: Draw, sizes: Sequence[int], seed: int) -> list[Labeller]:
@@ -69,16 +69,16 @@ class Sweep(ABC):
 
     def _euclidean(self, sample: Any) -> None:
         recipe = self.training.recipe
-        self.measure = Measure("euclidean", recipe.shift, recipe.factor)
-        self.pool = Draw.of(sample, self.measure, self.training.rows)
+        self.fitted_metric = FittedMetric("euclidean", recipe.shift, recipe.factor)
+        self.pool = Draw.of(sample, self.fitted_metric, self.training.rows)
 
 
 class _KMeansSweep(Sweep):
     def _prepare(self) -> None:
         training, largest = self.training, self._largest
-        training.survey(pilot=pilot_size(largest.n_clusters))
+        training.survey(first_sample=first_sample_size(largest.n_clusters))
         self._sample, _ = largest._sample(training, largest._search(training))
-        self._euclidean(self._sample.head(pilot_size(largest.n_clusters)))
+        self._euclidean(self._sample.head(first_sample_size(largest.n_clusters)))
 
     def _fit(
         self, rows: Draw, sizes: Sequence[int], seed: int, restarts: int | None
@@ -112,7 +112,7 @@ class _MixtureSweep(Sweep):
 
     def _prepare(self) -> None:
         training = self.training
-        training.survey(pilot=160_000 if training.recipe.width < 50 else 20_000)
+        training.survey(first_sample=160_000 if training.recipe.width < 50 else 20_000)
         self._euclidean(training.sample(5000))
         points = Points(frozen(self.pool.values), frozen(self.pool.weights))
         self._space = self._estimator._space(training, points)
@@ -152,10 +152,10 @@ class _MixtureSweep(Sweep):
 class _SampledSweep(Sweep):
     def _prepare(self) -> None:
         self._drawn = self._largest._draw(self.training)
-        self.measure, self.pool = self._drawn.measure, self._drawn.pool
+        self.fitted_metric, self.pool = self._drawn.fitted_metric, self._drawn.pool
 
     def fit(self, rows: Draw, sizes: Sequence[int], seed: int) -> list[Labeller]:
-        return [self.with_k(k)._solve(self.measure, rows, seed).labels for k in sizes]
+        return [self.with_k(k)._solve(self.fitted_metric, rows, seed).labels for k in sizes]
 
     def leading(self, sizes: Sequence[int]) -> list[Labeller]:
         rows = self._drawn.draws[0]
@@ -174,19 +174,23 @@ class _TreeSweep(_SampledSweep):
 
     def _cuts(self, rows: Draw, linkage: Array, sizes: Sequence[int]) -> list[Labeller]:
         return [
-            Anchors(self.measure, rows.points, tree.cut(linkage, k, None)).labels for k in sizes
+            LabelledPoints(self.fitted_metric, rows.points, tree.cut(linkage, k, None)).labels
+            for k in sizes
         ]
 
     def fit(self, rows: Draw, sizes: Sequence[int], seed: int) -> list[Labeller]:
-        return self._cuts(rows, self._largest._build(self.measure, rows), sizes)
+        return self._cuts(rows, self._largest._build(self.fitted_metric, rows), sizes)
 
     def leading(self, sizes: Sequence[int]) -> list[Labeller]:
-        self._trees = [self._largest._solve(self.measure, draw, 0) for draw in self._drawn.draws]
+        self._trees = [
+            self._largest._solve(self.fitted_metric, draw, 0) for draw in self._drawn.draws
+        ]
         return self._cuts(self._drawn.draws[0], self._trees[0].linkage, sizes)
 
     def _fitted(self, estimator: Any) -> Fitted:
         models = [
-            replace(t, numbers=tree.cut(t.linkage, estimator.n_clusters, None)) for t in self._trees
+            replace(t, label_of_center=tree.cut(t.linkage, estimator.n_clusters, None))
+            for t in self._trees
         ]
         return dict(estimator._conclude(self.training, self._drawn, models))
 

@@ -20,7 +20,7 @@ from dunsup.kernels.simd import (
     total,
 )
 from dunsup.kernels.tiles import whole_octets
-from dunsup.kernels.transpose import weave
+from dunsup.kernels.transpose import columns_to_rows
 
 _FEW_ROWS, _FEW_VALUES = 64, 6000
 
@@ -49,7 +49,7 @@ def side_by_side(columns: Sequence[Array], dtype: Any) -> Array:
     columns = [np.ascontiguousarray(column, dtype) for column in columns]
     if len(columns) == 1 or len(columns[0]) < _FEW_ROWS:
         return np.column_stack(columns)
-    return _woven([column.ctypes.data for column in columns], len(columns[0]), dtype)
+    return _interleaved([column.ctypes.data for column in columns], len(columns[0]), dtype)
 
 
 def row_major(rows: Array) -> Array:
@@ -58,15 +58,15 @@ def row_major(rows: Array) -> Array:
     is_small = n < _FEW_ROWS or rows.size < _FEW_VALUES
     if rows.flags.c_contiguous or is_small or rows.strides[0] != rows.itemsize:
         return np.ascontiguousarray(rows)
-    return _woven(rows.ctypes.data + rows.strides[1] * np.arange(d), n, rows.dtype)
+    return _interleaved(rows.ctypes.data + rows.strides[1] * np.arange(d), n, rows.dtype)
 
 
-def _woven(starts: Any, n: int, dtype: Any) -> Array:
+def _interleaved(starts: Any, n: int, dtype: Any) -> Array:
     """The caller keeps the memory at `starts` alive."""
     addresses = np.full(whole_octets(len(starts)), starts[0], np.intp)
     addresses[: len(starts)] = starts
     rows = pooled((n, len(starts)), dtype)
-    _weave(addresses, rows)
+    _interleave(addresses, rows)
     return rows
 
 
@@ -105,9 +105,9 @@ def _column_sums(rows: Array, weights: Array, result: Array) -> None:
 
 
 @kernel
-def _weave(addresses: Array, rows: Array) -> None:
+def _interleave(addresses: Array, rows: Array) -> None:
     n, d = rows.shape
     for first in range(0, n, 64):
         for j in range(0, d, 8):
             for i in range(first, min(first + 64, n), 8):
-                weave(addresses, min(i, n - 8), j, rows)
+                columns_to_rows(addresses, min(i, n - 8), j, rows)

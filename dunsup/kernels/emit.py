@@ -1,11 +1,18 @@
 """Small pieces of LLVM IR, from which the vector operations are built."""
 
+from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
+from numba import config
 from numba.core.cgutils import get_or_insert_function
 
 I32 = ir.IntType(32)
+_FEATURES = config.CPU_FEATURES
+#: Only here is a masked load one instruction. It is 11 on AVX2, and 62 with 14 branches on NEON.
+AVX512 = "+avx512f" in (
+    binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES
+)
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int = 0) -> Any:
@@ -55,9 +62,71 @@ def hint(builder: Any, pointer: Any) -> None:
     builder.call(function, [pointer, I32(0), I32(2), I32(1)])
 
 
+def _masked_load(builder: Any, pointer: Any, mask: Any, zeros: Any) -> Any:
+    return call(builder, "masked.load", pointer, I32(1), mask, zeros, result=zeros.type)
+
+
+def _masked_store(builder: Any, pointer: Any, mask: Any, line: Any) -> Any:
+    call(builder, "masked.store", line, pointer, I32(1), mask, result=ir.VoidType())
+    return line
+
+
+def _plain_load(builder: Any, pointer: Any, mask: Any, zeros: Any) -> Any:
+    return builder.select(mask, builder.load(pointer, align=1), zeros)
+
+
+def _plain_store(builder: Any, pointer: Any, mask: Any, line: Any) -> Any:
+    builder.store(builder.select(mask, line, builder.load(pointer, align=1)), pointer, 1)
+    return line
+
+
+def _out_of_line(builder: Any, masked: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that does the masked access, so that its code stays out of the loop."""
+    name = f"array_edge{masked.__name__}_{args[-1].type.element}"
+    kind = ir.FunctionType(args[-1].type, [arg.type for arg in args])
+    function = get_or_insert_function(builder.module, kind, name)
+    if function.is_declaration:
+        function.linkage = "internal"
+        function.attributes.update(["noinline", "cold"])
+        inner = ir.IRBuilder(function.append_basic_block())
+        inner.ret(masked(inner, *function.args))
+    return builder.call(function, args)
+
+
+def _first_of_eight(
+    context: Any, builder: Any, kind: Any, array: Any, at: Any, count: Any, line: Any, ways: Any
+) -> Any:
+    """Load or store the first `count` of eight lanes. `ways` are the masked and the plain way.
+
+    Without AVX-512, all eight are touched wherever they lie within the array.
+    """
+    masked, plain = ways
+    args = address(context, builder, kind, array, at, 8), first_lanes(builder, count), line
+    if AVX512:
+        return masked(builder, *args)
+    size = context.make_array(kind)(context, builder, array).nitems
+    is_inside = builder.icmp_signed("<=", builder.add(at, at.type(8)), size)
+    with builder.if_else(is_inside, likely=True) as (inside, edge):
+        with inside:
+            first = plain(builder, *args), builder.block
+        with edge:
+            second = _out_of_line(builder, masked, *args), builder.block
+    result = builder.phi(line.type)
+    result.add_incoming(*first)
+    result.add_incoming(*second)
+    return result
+
+
 def octet(context: Any, builder: Any, kind: Any, array: Any, at: Any, count: Any) -> Any:
-    pointer = address(context, builder, kind, array, at, 8)
-    mask = first_lanes(builder, count)
+    """Eight float64 lanes from position `at`, of which those past `count` are zero."""
     zeros = ir.Constant(ir.VectorType(context.get_data_type(kind.dtype), 8), None)
-    value = call(builder, "masked.load", pointer, I32(1), mask, zeros, result=zeros.type)
+    ways = _masked_load, _plain_load
+    value = _first_of_eight(context, builder, kind, array, at, count, zeros, ways)
     return resize(builder, value, ir.DoubleType())
+
+
+def store_octet(
+    context: Any, builder: Any, kind: Any, array: Any, at: Any, count: Any, line: Any
+) -> None:
+    """Write the first `count` of eight lanes. No other thread may be writing to the array."""
+    _first_of_eight(context, builder, kind, array, at, count, line, (_masked_store, _plain_store))

@@ -24,10 +24,10 @@ from dunsup.kernels.simd import (
     total,
     totals,
 )
-from dunsup.kernels.tiles import fill_tile, lined
+from dunsup.kernels.tiles import aligned_zeros, fill_tile
 
 #: The columns of a component's sums. The moments are about its mean, and the second is d x m.
-WEIGHT, SIZE, LIKELIHOOD, DOUBT, MOMENTS = range(5)
+WEIGHT, SIZE, LIKELIHOOD, UNCERTAINTY, MOMENTS = range(5)
 #: Per-row results need this much room past the last row.
 MARGIN = 9 * 32
 _PAIR = 2 * LANES
@@ -109,11 +109,11 @@ def expect(
     """
     n, (k, d, m) = len(rows), roots.shape
     height = min(MARGIN if d < 24 else 160, (n + 31) // 32 * 32)
-    tile = lined(frame.shape[1] * height, np.float64).reshape(frame.shape[1], height)
-    shares = lined((k + 1) * height, np.float64)  # and after them, the rows' own weights
-    tallies = lined(2 * k * WIDE64, np.float64)
+    tile = aligned_zeros(frame.shape[1] * height, np.float64).reshape(frame.shape[1], height)
+    shares = aligned_zeros((k + 1) * height, np.float64)  # and after them, the rows' own weights
+    tallies = aligned_zeros(2 * k * WIDE64, np.float64)
     side = d + 3 if m > 1 and len(sums) else 0
-    gaps = lined(2 * side * height, np.float64).reshape(2, side, height)
+    gaps = aligned_zeros(2 * side * height, np.float64).reshape(2, side, height)
     products = np.zeros((k, side, side))
     offsets = np.zeros((k, d))
     for c in range(k):
@@ -122,7 +122,7 @@ def expect(
             for j in range(i + 1 if m > 1 else 0):
                 offsets[c, i] += roots[c, i, j] * means[c, j]
 
-    likelihood = doubt = splat(0.0, WIDE64)
+    likelihood = uncertainty = splat(0.0, WIDE64)
     for first in range(0, n, height):
         fill_tile(rows, first, frame[0], frame[1], tile)
         length = min(height, (n - first + 31) // 32 * 32)
@@ -143,7 +143,7 @@ def expect(
             if len(sums):
                 weight = load(shares, k * height + r, WIDE64)
                 likelihood = fma(weight, top + excess, likelihood)
-                doubt = fma(weight, excess, doubt)
+                uncertainty = fma(weight, excess, uncertainty)
                 scale = weight / mass
                 for c in range(k):
                     share, at = load(shares, c * height + r, WIDE64) * scale, 2 * c * WIDE64
@@ -169,8 +169,8 @@ def expect(
     for c in range(len(sums)):
         sums[c, WEIGHT] = total(load(tallies, 2 * c * WIDE64, WIDE64))
         sums[c, SIZE] = total(load(tallies, (2 * c + 1) * WIDE64, WIDE64))
-        sums[c, LIKELIHOOD], sums[c, DOUBT] = (
-            (total(likelihood), total(doubt)) if c == 0 else (0.0, 0.0)
+        sums[c, LIKELIHOOD], sums[c, UNCERTAINTY] = (
+            (total(likelihood), total(uncertainty)) if c == 0 else (0.0, 0.0)
         )
         for i in range(d if m > 1 else 0):
             for j in range(d):

@@ -5,7 +5,7 @@ import numpy as np
 from dunsup.kernels.jit import Array, frozen, kernel
 from dunsup.kernels.memory import pooled
 from dunsup.kernels.simd import WIDE64, fma, item, load, splat, store
-from dunsup.kernels.tiles import empty_tile, fill_tile, lined, tile_for
+from dunsup.kernels.tiles import aligned_zeros, empty_tile, fill_tile, tile_for
 
 
 def centred_dot(rows: Array, mean: Array, directions: Array) -> Array:
@@ -22,7 +22,7 @@ def centred_dot(rows: Array, mean: Array, directions: Array) -> Array:
 def _dot(rows: Array, mean: Array, directions: Array, result: Array) -> None:
     (n, d), k = rows.shape, len(directions)
     shift, factor, tile = tile_for(mean, np.ones(d), WIDE64)
-    found = lined((k + 7) * WIDE64, np.float64)
+    found = aligned_zeros((k + 7) * WIDE64, np.float64)
     for first in range(0, n, WIDE64):
         fill_tile(rows, first, shift, factor, tile)
         for c in range(0, k, 4):

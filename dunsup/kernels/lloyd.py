@@ -4,6 +4,9 @@ import numpy as np
 
 from dunsup.kernels.jit import Array, kernel
 
+#: How far a slow step goes past the mean. Below 2, the inertia still falls.
+_OVERSHOOT = 1.7
+
 
 @kernel
 def move_centers(
@@ -20,7 +23,7 @@ def move_centers(
         for j in range(d):
             moved[c, j] = sums[c, j] / max(sums[c, d + 1], 1e-300)
             gain += moved[c, j] * (factor[j] * factor[j]) * sums[c, j]
-    reach = 1.7 if gain > slow_above else 1.0  # below 2, the inertia still falls
+    reach = _OVERSHOOT if gain > slow_above else 1.0
     for c in range(k):
         for j in range(d):
             moved[c, j] = centers[c, j] + reach * moved[c, j]

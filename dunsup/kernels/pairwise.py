@@ -27,7 +27,7 @@ from dunsup.kernels.simd import (
     splat,
     store,
 )
-from dunsup.kernels.tiles import empty_tile, fill_tile, lined, tile_for
+from dunsup.kernels.tiles import aligned_zeros, empty_tile, fill_tile, tile_for
 
 _ROWS, _POINTS = WIDE32, 16
 _NOTHING = frozen(np.empty((0, 0)))
@@ -44,7 +44,7 @@ class Formula(IntEnum):
     GOWER = 5  # the weighted mean of min(|difference|, 1) over the columns that count
 
 
-class Ruler(NamedTuple):
+class KernelMetric(NamedTuple):
     """A formula, applied to `(x - shift) * factor`."""
 
     formula: Formula
@@ -56,58 +56,71 @@ class Ruler(NamedTuple):
 
 
 def _arguments(
-    ruler: Ruler, rows: Array, points: Array
+    kernel_metric: KernelMetric, rows: Array, points: Array
 ) -> tuple[Array, Array, Array, Array, int, Array]:
     columns = _NOTHING  # each one's weight, what it takes for it not to count, and `empty`
-    if ruler.formula >= Formula.HAMMING:
+    if kernel_metric.formula >= Formula.HAMMING:
         columns = np.zeros((3, rows.shape[1]))
-        columns[0], columns[2] = 1.0 if ruler.weights is None else ruler.weights, ruler.empty
-    if ruler.formula == Formula.GOWER:
+        columns[0], columns[2] = (
+            1.0 if kernel_metric.weights is None else kernel_metric.weights,
+            kernel_metric.empty,
+        )
+    if kernel_metric.formula == Formula.GOWER:
         for values in (rows, points):
             if not all_finite(values):
                 columns[1, np.isnan(np.ones(len(values)) @ values)] = 1
-        if ruler.asymmetric is not None:
-            columns[1, ruler.asymmetric] = 2
-    scaled = np.subtract(points, ruler.shift, order="C")
-    scaled *= ruler.factor
-    shift, factor = frozen(ruler.shift), frozen(ruler.factor)
-    return frozen(rows), shift, factor, scaled, int(ruler.formula), frozen(columns)
+        if kernel_metric.asymmetric is not None:
+            columns[1, kernel_metric.asymmetric] = 2
+    scaled = np.subtract(points, kernel_metric.shift, order="C")
+    scaled *= kernel_metric.factor
+    shift, factor = frozen(kernel_metric.shift), frozen(kernel_metric.factor)
+    return frozen(rows), shift, factor, scaled, int(kernel_metric.formula), frozen(columns)
 
 
 def fill(
-    ruler: Ruler, points: Array, rows: Array, out: Array, starts: Array, firsts: Array
+    kernel_metric: KernelMetric,
+    points: Array,
+    rows: Array,
+    out: Array,
+    starts: Array,
+    firsts: Array,
 ) -> None:
     """Set `out[starts[c] + i]` to the dissimilarity of point c and row i, for i from `firsts[c]`.
 
     `out` is flat, so this serves square and condensed matrices alike. `firsts` never falls.
     """
-    _fill(*_arguments(ruler, rows, points), out, frozen(starts), frozen(firsts))
+    _fill(*_arguments(kernel_metric, rows, points), out, frozen(starts), frozen(firsts))
 
 
-def to_points(ruler: Ruler, rows: Array, points: Array) -> Array:
+def to_points(kernel_metric: KernelMetric, rows: Array, points: Array) -> Array:
     """(n, m) from each of (n, d) rows to each of (m, d) points, in the precision of `rows`."""
     out = pooled((len(rows), len(points)), rows.dtype)
-    _to_points(*_arguments(ruler, rows, points), out)
+    _to_points(*_arguments(kernel_metric, rows, points), out)
     return out
 
 
-def closest(ruler: Ruler, rows: Array, points: Array) -> tuple[Array, Array]:
+def closest(kernel_metric: KernelMetric, rows: Array, points: Array) -> tuple[Array, Array]:
     """(n,) the first nearest point of each row, and (n,) how far it is: -1 and NaN if none compares."""
     found = pooled((2, len(rows) + _ROWS))
-    _closest(*_arguments(ruler, rows, points), found)
+    _closest(*_arguments(kernel_metric, rows, points), found)
     labels, gaps = found[0, : len(rows)].astype(np.int32), found[1, : len(rows)]
     return labels, gaps
 
 
 def sums_by_label(
-    ruler: Ruler, rows: Array, points: Array, labels: Array, weights: Array, k: int
+    kernel_metric: KernelMetric, rows: Array, points: Array, labels: Array, weights: Array, k: int
 ) -> Array:
     """(k, n) each row's weighted sum of dissimilarities to the points with each label.
 
     `labels` and `weights` are (m, q): a point counts towards q of the labels.
     """
     sums = aligned((k, -(-len(rows) // _ROWS) * _ROWS))
-    _sums(*_arguments(ruler, rows, points), frozen(labels.astype(np.intp)), frozen(weights), sums)
+    _sums(
+        *_arguments(kernel_metric, rows, points),
+        frozen(labels.astype(np.intp)),
+        frozen(weights),
+        sums,
+    )
     return sums[:, : len(rows)]
 
 
@@ -200,7 +213,7 @@ def _fill(
     firsts: Array,
 ) -> None:
     (shifts, factors, tile), n = tile_for(shift, factor, _ROWS), len(rows)
-    found = lined(_POINTS * _ROWS, np.float64)
+    found = aligned_zeros(_POINTS * _ROWS, np.float64)
     for first in range(firsts[0], n, _ROWS):
         fill_tile(rows, first, shifts, factors, tile)
         for c in range(0, len(points), _POINTS):
@@ -225,7 +238,7 @@ def _to_points(
     out: Array,
 ) -> None:
     shifts, factors, tile = tile_for(shift, factor, _ROWS)
-    found = lined(_POINTS * _ROWS, np.float64)
+    found = aligned_zeros(_POINTS * _ROWS, np.float64)
     for first in range(0, len(rows), _ROWS):
         fill_tile(rows, first, shifts, factors, tile)
         for c in range(0, len(points), _POINTS):
@@ -244,7 +257,7 @@ def _closest(
     out: Array,
 ) -> None:
     shifts, factors, tile = tile_for(shift, factor, _ROWS)
-    found = lined(_POINTS * _ROWS, np.float64)
+    found = aligned_zeros(_POINTS * _ROWS, np.float64)
     for first in range(0, len(rows), _ROWS):
         fill_tile(rows, first, shifts, factors, tile)
         label, best = splat(-1.0, _ROWS), splat(np.inf, _ROWS)
@@ -269,7 +282,7 @@ def _sums(
     sums: Array,
 ) -> None:
     (shifts, factors, tile), each = tile_for(shift, factor, _ROWS), labels.shape[1]
-    found = lined(_POINTS * _ROWS, np.float64)
+    found = aligned_zeros(_POINTS * _ROWS, np.float64)
     for first in range(0, len(rows), _ROWS):
         fill_tile(rows, first, shifts, factors, tile)
         for c in range(0, len(points), _POINTS):

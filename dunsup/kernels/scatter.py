@@ -5,7 +5,7 @@ import numpy as np
 from dunsup.kernels.jit import Array, frozen, helper, kernel
 from dunsup.kernels.memory import pooled
 from dunsup.kernels.simd import LANES, fma, load, splat, store, totals
-from dunsup.kernels.tiles import fill_tile, lined, tile_for
+from dunsup.kernels.tiles import aligned_zeros, fill_tile, tile_for
 
 #: Above this many columns a tile outgrows the cache, and BLAS is quicker.
 _MOST_COLUMNS = 400
@@ -72,7 +72,7 @@ def _products(rows: Array, roots: Array, mean: Array, result: Array) -> None:
     n, d = rows.shape
     height = min(_HEIGHT, n // 16 * 16 + 24)
     shift, factor, tile = tile_for(mean, np.ones(d), height)
-    scales, sums = lined(height, np.float64), np.zeros((d + 3, d + 3))
+    scales, sums = aligned_zeros(height, np.float64), np.zeros((d + 3, d + 3))
     for first in range(0, n, height):
         fill_tile(rows, first, shift, factor, tile)
         if len(roots) or first + height > n:

@@ -8,24 +8,20 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 from dunsup.kernels import emit
 
 Vec = Any
 
-_FEATURES = config.CPU_FEATURES
-_AVX512 = "+avx512f" in (
-    binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES
-)
 #: Lanes of float32 that, four times over, fill half of the registers.
-WIDE32 = 64 if _AVX512 else 16
+WIDE32 = 64 if emit.AVX512 else 16
 #: The same for float64.
 WIDE64 = WIDE32 // 2
 #: Lanes of float64 in one register.
-LANES = 8 if _AVX512 else 4
+LANES = 8 if emit.AVX512 else 4
 
 
 class Vector(types.Type):
@@ -59,7 +55,7 @@ def load(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
 
 @intrinsic
 def load_octet(typing: Any, array: Any, at: Any, count: Any) -> Any:
-    """Eight float64 lanes. Those past `count` are zero, and their memory is not touched."""
+    """Eight float64 lanes. Those past `count` are zero, and no memory past the array is touched."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit.octet(context, builder, array, *args)

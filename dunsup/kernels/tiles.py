@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dunsup.kernels.jit import Array, helper, routine
-from dunsup.kernels.transpose import flip, unflip
+from dunsup.kernels.transpose import load_transposed, store_transposed
 
 
 def whole_octets(count: int) -> int:
@@ -25,11 +25,11 @@ def fill_tile(rows: Array, first: int, shift: Array, factor: Array, tile: Array)
     """Set `tile[j, i]` to `(rows[first + i, j] - shift[j]) * factor[j]`. The last row repeats."""
     for i in range(0, tile.shape[1], 64 // tile.itemsize):
         for j in range(0, rows.shape[1], 8):
-            flip(rows, first + i, j, shift, factor, tile, i)
+            load_transposed(rows, first + i, j, shift, factor, tile, i)
 
 
 @helper
-def lined(size: int, dtype: Any) -> Array:
+def aligned_zeros(size: int, dtype: Any) -> Array:
     """For kernels: `size` zeros that start on a cache line."""
     memory = np.zeros(size + 16, dtype)
     start = np.int64(64 - memory.ctypes.data % 64) // memory.itemsize
@@ -43,7 +43,7 @@ def tile_for(shift: Array, factor: Array, height: int) -> tuple[Array, Array, Ar
     shifts, factors = np.zeros(width), np.zeros(width)
     for j in range(len(shift)):
         shifts[j], factors[j] = shift[j], factor[j]
-    return shifts, factors, lined(width * height, np.float64).reshape(width, height)
+    return shifts, factors, aligned_zeros(width * height, np.float64).reshape(width, height)
 
 
 @helper
@@ -54,4 +54,4 @@ def empty_tile(tile: Array, height: int, column: int, count: int, first: int, ro
     """
     for i in range(0, min(height, len(rows) - first), 8):
         for j in range(0, count, 8):
-            unflip(tile, j * height + i, height, rows, first + i, column + j)
+            store_transposed(tile, j * height + i, height, rows, first + i, column + j)

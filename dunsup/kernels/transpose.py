@@ -31,20 +31,15 @@ def _store_rows(
     """Write eight lines as the columns of `rows[first:, column:][:8, :8]`."""
     shape = context.make_array(kind)(context, builder, rows).shape
     n, d = builder.extract_value(shape, 0), builder.extract_value(shape, 1)
-    mask = emit.first_lanes(builder, builder.sub(d, column))
     for r, line in enumerate(_transposed(builder, lines)):
         i = builder.add(first, first.type(r))
         with builder.if_then(builder.icmp_signed("<", i, n), likely=True):
-            pointer = emit.address(
-                context, builder, kind, rows, builder.add(builder.mul(i, d), column), 8
-            )
-            emit.call(
-                builder, "masked.store", line, pointer, emit.I32(1), mask, result=ir.VoidType()
-            )
+            at = builder.add(builder.mul(i, d), column)
+            emit.store_octet(context, builder, kind, rows, at, builder.sub(d, column), line)
 
 
 @intrinsic
-def weave(typing: Any, addresses: Any, first: Any, column: Any, rows: Any) -> Any:
+def columns_to_rows(typing: Any, addresses: Any, first: Any, column: Any, rows: Any) -> Any:
     """Fill `rows[first:, column:][:8, :8]` from the columns that start at `addresses`.
 
     `addresses` must be padded to a multiple of eight, and `rows` must have eight rows left.
@@ -71,7 +66,7 @@ def weave(typing: Any, addresses: Any, first: Any, column: Any, rows: Any) -> An
 
 
 @intrinsic
-def flip(
+def load_transposed(
     typing: Any, rows: Any, first: Any, column: Any, shift: Any, factor: Any, tile: Any, at: Any
 ) -> Any:
     """Write `(rows[first:, column:] - shift) * factor`, transposed, to `tile[column:, at:]`.
@@ -134,7 +129,9 @@ def flip(
 
 
 @intrinsic
-def unflip(typing: Any, tile: Any, at: Any, height: Any, rows: Any, first: Any, column: Any) -> Any:
+def store_transposed(
+    typing: Any, tile: Any, at: Any, height: Any, rows: Any, first: Any, column: Any
+) -> Any:
     """Fill `rows[first:, column:][:8, :8]` from eight lines of `tile`, which start at `at`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dunsup.kernels.jit import Array
 from dunsup.kernels.nearest import nearest, nearest_squares
-from dunsup.kernels.pairwise import Formula, Ruler, to_points
+from dunsup.kernels.pairwise import Formula, KernelMetric, to_points
 
 
 @dataclass(frozen=True)
@@ -15,21 +15,21 @@ class Centers:
 
     points: Array  # (k, d) in cleaned units
     factor: Array  # (d,) from cleaned units to the clustered space
-    numbers: Array  # (k,) the label of each
+    label_of_center: Array  # (k,) the label of each
 
-    def fits(self, d: int) -> bool:
+    def shapes_match(self, d: int) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
-        k = len(self.numbers)
+        k = len(self.label_of_center)
         return k > 0 and self.points.shape == (k, d) and self.factor.shape == (d,)
 
     def matches(self, rows: Array) -> tuple[Array, Array]:
         """(n,) labels, and (n,) distances to the centres."""
         labels, squares = nearest_squares(rows, self.points, self.factor)
-        return self.numbers.take(labels), np.sqrt(squares)
+        return self.label_of_center.take(labels), np.sqrt(squares)
 
     def labels(self, rows: Array) -> Array:
         """(n,)."""
-        return self.numbers.take(nearest(rows, self.points, self.factor))
+        return self.label_of_center.take(nearest(rows, self.points, self.factor))
 
     def squares(self, rows: Array) -> Array:
         """(n,) squared distances to the nearest centre."""
@@ -37,5 +37,5 @@ class Centers:
 
     def distances(self, rows: Array) -> Array:
         """(n, k) distances to every centre."""
-        points = self.points[np.argsort(self.numbers)]
-        return to_points(Ruler(Formula.EUCLIDEAN, points[0], self.factor), rows, points)
+        points = self.points[np.argsort(self.label_of_center)]
+        return to_points(KernelMetric(Formula.EUCLIDEAN, points[0], self.factor), rows, points)

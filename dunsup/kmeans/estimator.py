@@ -19,8 +19,8 @@ from dunsup.engine.sampling import Sample, uniform_sampler
 from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.jit import Array
 from dunsup.kmeans.centers import Centers
-from dunsup.kmeans.lloyd import Rule, Solution, descend
-from dunsup.kmeans.search import Search, pilot_size, sample_size
+from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
+from dunsup.kmeans.search import SampleSearch, first_sample_size, sample_size
 from dunsup.kmeans.seeding import SEEDINGS, Oversampling
 from dunsup.prepare.training import Training
 
@@ -99,27 +99,29 @@ class KMeans(CenterClusterer):
         is_given = not isinstance(self.init, str)
         plain = self.algorithm == "lloyd"
         training.survey(
-            pilot=0 if is_given and plain and not self.checkpoint else pilot_size(self.n_clusters)
+            first_sample=0
+            if is_given and plain and not self.checkpoint
+            else first_sample_size(self.n_clusters)
         )
         check_enough_rows(self.n_clusters, training)
-        fold, search = full_passes(self, training, "Lloyd's algorithm"), self._search(training)
+        reduce, search = full_passes(self, training, "Lloyd's algorithm"), self._search(training)
         if is_given and plain:
             starts = [self._given_centers(training)]
         else:
             starts = self._starts(training, search, *(drawn or self._sample(training, search)))
         labels = training.label_buffer() if len(starts) == 1 and self.checkpoint is None else None
-        found = descend(fold, starts, search.factor, self._rule(training, search), labels)
+        found = run_lloyd(reduce, starts, search.factor, self._rule(training, search), labels)
         fitted = self._attributes(training, min(found, key=lambda solution: solution.inertia))
         if labels is not None:
-            fitted["labels_"] = labels.renumbered(fitted["_model"].numbers)
+            fitted["labels_"] = labels.renumbered(fitted["_model"].label_of_center)
         return fitted
 
-    def _search(self, training: Training) -> Search:
+    def _search(self, training: Training) -> SampleSearch:
         init = self.init if isinstance(self.init, str) else "given"
         restarts = None if self.n_init == "auto" else int(self.n_init)
         if self.algorithm == "lloyd" and init != "k-means||" and training.moments.rows > 100_000:
             restarts = restarts or 1
-        return Search(
+        return SampleSearch(
             int(self.n_clusters),
             training.recipe.factor,
             init,
@@ -128,12 +130,15 @@ class KMeans(CenterClusterer):
             training.seed,
         )
 
-    def _rule(self, training: Training, search: Search) -> Rule:
+    def _rule(self, training: Training, search: SampleSearch) -> StoppingRule:
         plain = self.algorithm == "lloyd"
         tol = self.tol * min(
-            (training.moments.rows * search.cost / 1e9) ** 1.5, 1.0 if plain else search.haste
+            (training.moments.rows * search.cost / 1e9) ** 1.5,
+            1.0 if plain else search.tolerance_factor,
         )
-        return Rule(self.max_iter, tol, tol / (300 * search.haste), not plain, self.tol)
+        return StoppingRule(
+            self.max_iter, tol, tol / (300 * search.tolerance_factor), not plain, self.tol
+        )
 
     def _given_centers(self, training: Training) -> Array:
         recipe, given = training.recipe, self.init
@@ -147,30 +152,30 @@ class KMeans(CenterClusterer):
             )
         return recipe.from_original(centers)
 
-    def _sample(self, training: Training, search: Search) -> tuple[Sample, Solution | None]:
+    def _sample(self, training: Training, search: SampleSearch) -> tuple[Sample, Solution | None]:
         """The rows for the mini-batches, and the centres whose inertia guided their draw."""
         seen = training.moments
-        pilot = training.sample(pilot_size(search.k))
-        if pilot.complete:
-            return pilot, None
+        first_sample = training.sample(first_sample_size(search.k))
+        if first_sample.complete:
+            return first_sample, None
         size = (
-            pilot.size
+            first_sample.size
             if self.algorithm == "lloyd"
             else sample_size(search.k, len(search.factor), seen.rows)
         )
         draw, reference = uniform_sampler(size, seen.rows, seen.weight, training.seed + 1), None
         if search.init in ("k-means||", "k-means++"):
-            reference = search.reference(Points.of(pilot))
+            reference = search.reference(Points.of(first_sample))
             typical = max(reference.inertia, 1e-30 * training.total_squares, 1e-280) / seen.weight
             draw = replace(draw, importance=Oversampling(reference.centers, search.factor, typical))
-        sample = training.rows.fold(draw, "Oversampling").sample()
+        sample = training.rows.reduce(draw, "Oversampling").sample()
         return sample, reference if search.init == "k-means||" else None
 
     def _starts(
-        self, training: Training, search: Search, sample: Sample, reference: Solution | None
+        self, training: Training, search: SampleSearch, sample: Sample, reference: Solution | None
     ) -> list[Array]:
         """Where the passes over all rows begin."""
-        first = sample.head(pilot_size(search.k))
+        first = sample.head(first_sample_size(search.k))
         points = Points.of(first)
         if first.complete:
             points = points.distinct(search.factor)
@@ -185,7 +190,7 @@ class KMeans(CenterClusterer):
             return (
                 starts
                 if search.init == "given"
-                else [descend(points.fold, starts[:1], search.factor, rule)[0].centers]
+                else [run_lloyd(points.reduce, starts[:1], search.factor, rule)[0].centers]
             )
         return [search.grown(sample, starts)]
 

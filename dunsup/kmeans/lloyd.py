@@ -8,7 +8,7 @@ import numpy as np
 
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.engine.merging import Together
-from dunsup.engine.points import Fold
+from dunsup.engine.points import Reduce
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.lloyd import move_centers
 from dunsup.kernels.nearest import nearest_squares, nearest_sums
@@ -84,32 +84,38 @@ class Solution(NamedTuple):
         return np.asarray(self.sums[:, :-2] / np.maximum(self.sums[:, -1:], 1e-300))
 
 
-class Rule(NamedTuple):
+class StoppingRule(NamedTuple):
     """When to stop: after `steps` updates, or once one would gain under `tol` of the inertia."""
 
     steps: int
     tol: float
     floor: float = np.inf  # go on down to this gain while gains shrink fast, as that is cheap
-    hasten: bool = False  # overshoot while gains shrink slowly
+    overshoot: bool = False  # overshoot while gains shrink slowly
     enough: float = 0.0  # a gain that counts as converged, if the steps run out before `tol`
 
 
-def descend(
-    fold: Fold, starts: Sequence[Array], factor: Array, rule: Rule, labels: RowBuffer | None = None
+def run_lloyd(
+    reduce: Reduce,
+    starts: Sequence[Array],
+    factor: Array,
+    rule: StoppingRule,
+    labels: RowBuffer | None = None,
 ) -> list[Solution]:
     """Iterate from each of the (k, d) `starts`. A single start can leave its `labels`."""
     factor = frozen(factor)
     running = {number: (frozen(centers), np.inf) for number, centers in enumerate(starts)}
     solutions: dict[int, Solution] = {}
     for passes in range(1, rule.steps + 2):
-        found = fold(Together([Assign(centers, factor, labels) for centers, _ in running.values()]))
+        found = reduce(
+            Together([Assign(centers, factor, labels) for centers, _ in running.values()])
+        )
         for (number, (centers, last_gain)), sums in zip(list(running.items()), found, strict=True):
             moved, slow_above = np.empty(centers.shape), 0.3 * last_gain
             inertia, gain, empty = move_centers(
-                centers, frozen(sums), factor, slow_above if rule.hasten else np.inf, moved
+                centers, frozen(sums), factor, slow_above if rule.overshoot else np.inf, moved
             )
             if empty and inertia > 0 and passes <= rule.steps:
-                rows = fold(_FindFarthest(centers, factor, empty)).rows
+                rows = reduce(_FindFarthest(centers, factor, empty)).rows
                 moved[np.flatnonzero(sums[:, -1] == 0)[: len(rows)]] = rows
                 running[number] = frozen(moved), np.inf
                 continue

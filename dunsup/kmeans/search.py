@@ -9,7 +9,7 @@ from dunsup.engine.points import Points
 from dunsup.engine.sampling import Sample
 from dunsup.kernels.hartigan import transfer_rows
 from dunsup.kernels.jit import Array
-from dunsup.kmeans.lloyd import Rule, Solution, descend
+from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
 from dunsup.kmeans.seeding import SEEDINGS, another_round
 
 _GROWTH = 4
@@ -23,20 +23,20 @@ def row_cost(k: int, d: int) -> int:
     return (k + 12) * (d + 6)
 
 
-def pilot_size(k: int) -> int:
+def first_sample_size(k: int) -> int:
     """Rows in the first mini-batch."""
     return max(16_000, 48 * k)
 
 
 def sample_size(k: int, d: int, rows: int) -> int:
     """Rows in the last mini-batch, past which a pass over all the rows is the better buy."""
-    pilot = pilot_size(k)
+    first_sample = first_sample_size(k)
     ratio = 3 + 2400 // row_cost(k, d)  # the cheaper a pass, the less a sample's copying saves
-    return max(pilot, min(_GROWTH**2 * pilot, rows // ratio, (1 << 25) // d))
+    return max(first_sample, min(_GROWTH**2 * first_sample, rows // ratio, (1 << 25) // d))
 
 
 @dataclass(frozen=True)
-class Search:
+class SampleSearch:
     """The settings of one fit."""
 
     k: int
@@ -52,7 +52,7 @@ class Search:
         return row_cost(self.k, len(self.factor))
 
     @property
-    def haste(self) -> float:
+    def tolerance_factor(self) -> float:
         """How much looser tolerances get where a row's arithmetic costs far more than reading it."""
         return min(max(1.0, self.cost / 2000), 100.0)
 
@@ -63,12 +63,14 @@ class Search:
 
     def _settle(self, points: Points, centers: Array) -> Solution:
         # Going far below the sample's own noise, which is about k / m, only fits that noise.
-        rule = Rule(
-            min(self.steps, 60), min(1e-3, 0.03 * self.haste * self.k / len(points)), hasten=True
+        rule = StoppingRule(
+            min(self.steps, 60),
+            min(1e-3, 0.03 * self.tolerance_factor * self.k / len(points)),
+            overshoot=True,
         )
         if len(points) <= _FEW_ROWS * self.k and self.k <= 30 and self.init == "k-means||":
             centers = transfer_rows(points.values, points.weights, centers, self.factor)
-        return descend(points.fold, [centers], self.factor, rule)[0]
+        return run_lloyd(points.reduce, [centers], self.factor, rule)[0]
 
     def _seed(self, points: Points, number: int) -> Array:
         return SEEDINGS[self.init](
@@ -82,7 +84,9 @@ class Search:
     def reference(self, points: Points) -> Solution:
         """Rough centres, for the round of oversampling on all rows to measure from."""
         points = points.threaded(self.cost)
-        return descend(points.fold, [self._seed(points, 1 << 20)], self.factor, Rule(1, 0.0))[0]
+        return run_lloyd(
+            points.reduce, [self._seed(points, 1 << 20)], self.factor, StoppingRule(1, 0.0)
+        )[0]
 
     def restarted(self, points: Points, reference: Solution | None) -> list[Array]:
         """The centres that the restarts reach on the first mini-batch, best first."""
@@ -121,7 +125,7 @@ class Search:
 
     def grown(self, sample: Sample, starts: list[Array]) -> Array:
         """Lloyd on ever larger batches. The runners-up get one batch to prove the first wrong."""
-        size, starts = pilot_size(self.k), starts[: 2 if len(starts) > 2 else 1]
+        size, starts = first_sample_size(self.k), starts[: 2 if len(starts) > 2 else 1]
         while size < sample.size:
             size = sample.size if 2 * _GROWTH * size > sample.size else _GROWTH * size
             found = Points.of(sample.head(size)).each(self.cost, self._settle, starts)

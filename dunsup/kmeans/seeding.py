@@ -11,7 +11,7 @@ from dunsup.kernels.lloyd import rows_by_cost
 from dunsup.kernels.memory import joined
 from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.ward import ward_merge
-from dunsup.kmeans.lloyd import Rule, descend
+from dunsup.kmeans.lloyd import StoppingRule, run_lloyd
 
 _ROUNDS = 4
 
@@ -35,7 +35,7 @@ class Oversampling:
 
 def squares_to(points: Points, centers: Array, factor: Array) -> Array:
     """(m,) squared distances to the nearest centre."""
-    parts = points.fold(lambda batch: [nearest_squares(batch.values, centers, factor)[1]])
+    parts = points.reduce(lambda batch: [nearest_squares(batch.values, centers, factor)[1]])
     return joined(parts)
 
 
@@ -54,7 +54,7 @@ def _filled(centers: Array, k: int) -> Array:
 
 def _recluster(points: Points, candidates: Array, factor: Array, k: int, steps: int) -> Array:
     """Weigh the candidates by the rows that they attract, and merge them into k centres."""
-    (weighed,) = descend(points.fold, [candidates], factor, Rule(steps, 1e-3))
+    (weighed,) = run_lloyd(points.reduce, [candidates], factor, StoppingRule(steps, 1e-3))
     used = weighed.sizes > 0
     return _filled(
         ward_merge((weighed.centers + weighed.moves)[used], weighed.sizes[used], factor, k), k

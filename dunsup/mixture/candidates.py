@@ -20,14 +20,18 @@ class Candidate:
     run: Run | None = None  # dropped when the memory is needed
     rows: float = 0.0  # that `log_likelihood` comes from; infinite for all of them
     log_likelihood: float = np.nan  # per row
-    doubt: float = np.nan
+    uncertainty: float = np.nan
     steps: int = 0
     failure: str = ""
 
     def record(self, run: Run, rows: float) -> None:
         """Take a run on this many rows as the candidate's own."""
         self.run, self.rows, self.failure = run, rows, run.flaw
-        self.log_likelihood, self.doubt, self.steps = run.log_likelihood, run.doubt, run.steps
+        self.log_likelihood, self.uncertainty, self.steps = (
+            run.log_likelihood,
+            run.uncertainty,
+            run.steps,
+        )
 
     def total(self, n: float) -> float:
         """The log-likelihood of all n rows. From a sample, it is projected without its optimism."""
@@ -38,7 +42,9 @@ class Candidate:
         """BIC, ICL or AIC on all n rows, with mclust's sign: larger is better."""
         price = 2.0 if criterion == "aic" else np.log(n)
         return float(
-            2 * self.total(n) - price * self.parameters - 2 * n * self.doubt * (criterion == "icl")
+            2 * self.total(n)
+            - price * self.parameters
+            - 2 * n * self.uncertainty * (criterion == "icl")
         )
 
 
@@ -59,9 +65,9 @@ def shortlist(
 
     def on_sample(candidate: Candidate) -> float:
         rows = min(candidate.rows, n)
-        doubt = candidate.doubt * (criterion == "icl")
+        uncertainty = candidate.uncertainty * (criterion == "icl")
         return float(
-            candidate.parameters * np.log(n) / (2 * rows) + doubt - candidate.log_likelihood
+            candidate.parameters * np.log(n) / (2 * rows) + uncertainty - candidate.log_likelihood
         )
 
     frugal = sorted(leaders, key=on_sample)[: size // 3]

@@ -16,11 +16,11 @@ from dunsup.mixture.em import NOTHING, Expect
 class Components(Expect):
     """Components stay in the order that they were fitted in, so that ties break as they did then."""
 
-    numbers: Array  # (k,) the label of each
+    label_of_center: Array  # (k,) the label of each
 
-    def fits(self, d: int) -> bool:
+    def shapes_match(self, d: int) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
-        k = len(self.numbers)
+        k = len(self.label_of_center)
         shapes = self.frame.shape, self.constants.shape, self.means.shape
         return (
             k > 0
@@ -40,7 +40,7 @@ class Components(Expect):
     def matches(self, rows: Array) -> tuple[Array, Array]:
         """(n,) labels, and (n,) the membership of that cluster."""
         _, labels, memberships = self._results(rows)
-        return self.numbers.take(labels.astype(np.intp)), memberships
+        return self.label_of_center.take(labels.astype(np.intp)), memberships
 
     def labels(self, rows: Array) -> Array:
         """(n,)."""
@@ -48,4 +48,6 @@ class Components(Expect):
 
     def memberships(self, rows: Array) -> Array:
         """(n, k)."""
-        return row_major(self._results(rows, len(self.numbers))[3 + np.argsort(self.numbers)].T)
+        return row_major(
+            self._results(rows, len(self.label_of_center))[3 + np.argsort(self.label_of_center)].T
+        )

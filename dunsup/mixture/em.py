@@ -8,9 +8,9 @@ import numpy as np
 
 from dunsup.engine.batch import Batch
 from dunsup.engine.merging import Together
-from dunsup.engine.points import Fold
+from dunsup.engine.points import Reduce
 from dunsup.kernels.covariance import COLLAPSED, EMPTIED, maximise
-from dunsup.kernels.gaussian import DOUBT, LIKELIHOOD, MOMENTS, SIZE, WEIGHT, expect
+from dunsup.kernels.gaussian import LIKELIHOOD, MOMENTS, SIZE, UNCERTAINTY, WEIGHT, expect
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.memory import taken
 from dunsup.kernels.scatter import centred_products, centred_rows
@@ -63,9 +63,9 @@ class Run(NamedTuple):
     flaw: str  # why it must not win a search, if it must not
 
     @property
-    def doubt(self) -> float:
+    def uncertainty(self) -> float:
         """Minus the mean log of each row's largest membership."""
-        return float(self.sums[0, DOUBT] / self.sums[:, WEIGHT].sum())
+        return float(self.sums[0, UNCERTAINTY] / self.sums[:, WEIGHT].sum())
 
     @property
     def sizes(self) -> Array:
@@ -157,8 +157,8 @@ def _is_shrinking(last: Run | None, mixture: Mixture) -> bool:
     return last is not None and bool((mixture.scalars[2] - last.mixture.scalars[2]).max() > 0.1)
 
 
-def climb(
-    fold: Fold,
+def run_em(
+    reduce: Reduce,
     starts: Sequence[Mixture],
     space: Space,
     steps: int,
@@ -175,7 +175,7 @@ def climb(
     runs: dict[int, Run] = {}
     flattest: dict[int, Run] = {}
     for done in range(steps + 1):
-        found = fold(Together([Expect.of(mixture, space) for mixture in running.values()]))
+        found = reduce(Together([Expect.of(mixture, space) for mixture in running.values()]))
         for (number, mixture), sums in zip(list(running.items()), found, strict=True):
             mean = float(sums[0, LIKELIHOOD]) / sum(sums[:, WEIGHT].tolist())
             gain = mean - runs[number].log_likelihood if done else np.inf

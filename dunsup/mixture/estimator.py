@@ -14,22 +14,22 @@ from dunsup.base import (
     order_by_size,
 )
 from dunsup.checkpoint import full_passes
-from dunsup.engine.points import Fold, Points
+from dunsup.engine.points import Points, Reduce
 from dunsup.engine.sampling import Sample
 from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.columns import reciprocal
 from dunsup.kmeans.seeding import SEEDINGS
 from dunsup.mixture.candidates import CRITERIA, Candidate, ranked, viable_among
 from dunsup.mixture.components import Components
-from dunsup.mixture.em import Space, climb, first_mixture
+from dunsup.mixture.em import Space, first_mixture, run_em
 from dunsup.mixture.given import given_start
 from dunsup.mixture.models import models_named
 from dunsup.mixture.screening import KEPT_BYTES
-from dunsup.mixture.search import Search, pilot_size, sample_size
+from dunsup.mixture.search import ModelSearch, first_sample_size, sample_size
 from dunsup.mixture.selection import selection_table
 from dunsup.mixture.space import space_for
 from dunsup.prepare.training import Training
-from dunsup.scoring.chain import Output
+from dunsup.scoring.chain import ResultColumns
 
 MOST_COMPONENTS = 2000
 
@@ -143,38 +143,43 @@ class GaussianMixture(SoftClusterer):
     def _fit(self, training: Training) -> Fitted:
         d, sizes = training.recipe.width, self._sizes()
         candidates = self._candidates(sizes, d)
-        pilot = pilot_size(d, candidates)
-        training.survey(pilot=sample_size(pilot, d))
+        first_sample = first_sample_size(d, candidates)
+        training.survey(first_sample=sample_size(first_sample, d))
         check_enough_rows(sizes[0], training)
-        sample, factor = training.sample(sample_size(pilot, d)), training.recipe.factor
-        pilot = sample.size if sample.size < 1.5 * pilot else pilot
-        first = sample.head(pilot)
+        sample, factor = training.sample(sample_size(first_sample, d)), training.recipe.factor
+        first_sample = sample.size if sample.size < 1.5 * first_sample else first_sample
+        first = sample.head(first_sample)
         points = Points.of(first).distinct(factor)
         space = self._space(training, points)
         init = self.init if isinstance(self.init, str) else "given"
-        search = Search(
+        search = ModelSearch(
             space, self.criterion, init, self.n_init, self.max_iter, self.tol, training.seed
         )
-        fold = full_passes(self, training, "EM")
+        reduce = full_passes(self, training, "EM")
         if init == "given":
-            candidates = self._from_given(training, search, sample, points, fold)
+            candidates = self._from_given(training, search, sample, points, reduce)
         else:
             rows = np.inf if first.complete else first.size
             viable = viable_among(candidates, len(points), search.n, d)
             search.screen(points, rows, viable)
-            search.conclude(sample, pilot, fold, viable)
+            search.conclude(sample, first_sample, reduce, viable)
             if not _winner(candidates, search):  # a regularised fit, with a warning, beats none
                 search = replace(search, strict=False)
                 viable = [c for c in candidates if c.k == sizes[0] and c.bytes <= KEPT_BYTES][:1]
                 search.screen(points, rows, viable)
-                search.conclude(sample, pilot, fold, viable)
+                search.conclude(sample, first_sample, reduce, viable)
                 return self._attributes(training, search, candidates, viable[0])
         return self._attributes(
             training, search, candidates, _winner(candidates, search) or candidates[0]
         )
 
     def _from_given(
-        self, training: Training, search: Search, sample: Sample, points: Points, fold: Fold
+        self,
+        training: Training,
+        search: ModelSearch,
+        sample: Sample,
+        points: Points,
+        reduce: Reduce,
     ) -> list[Candidate]:
         """Plain EM on all rows, for each model, from the user's start."""
         d, space = training.recipe.width, search.space
@@ -185,16 +190,16 @@ class GaussianMixture(SoftClusterer):
         candidates, tol = self._candidates([k], d), self.tol
         if sample.complete and self.checkpoint is None:
             everything = Points.of(sample).threaded(4 * k * d * d)
-            fold, tol = everything.fold, search.tight(everything)
+            reduce, tol = everything.reduce, search.tight(everything)
         viable = [candidate for candidate in candidates if not candidate.failure]
         mixtures = [first_mixture(candidate.model, *start, space) for candidate in viable]
-        runs = climb(fold, mixtures, space, self.max_iter, tol, strict=False)
+        runs = run_em(reduce, mixtures, space, self.max_iter, tol, strict=False)
         for candidate, run in zip(viable, runs, strict=True):
             candidate.record(run, np.inf)
         return candidates
 
     def _attributes(
-        self, training: Training, search: Search, candidates: list[Candidate], best: Candidate
+        self, training: Training, search: ModelSearch, candidates: list[Candidate], best: Candidate
     ) -> Fitted:
         assert best.run
         run, recipe, n = best.run, training.recipe, search.n
@@ -208,10 +213,14 @@ class GaussianMixture(SoftClusterer):
         means = mixture.means[order] * back + training.moments.mean
         slopes = recipe.slopes(means) * back
         covariances = mixture.covariances[order] * (np.eye(d) if mixture.model.is_diagonal else 1)
-        numbers = np.argsort(order).astype(np.int32)
+        label_of_center = np.argsort(order).astype(np.int32)
         return {
             "_model": Components(
-                search.space.frame, mixture.scalars[2], mixture.means, mixture.roots, numbers
+                search.space.frame,
+                mixture.scalars[2],
+                mixture.means,
+                mixture.roots,
+                label_of_center,
             ),
             "covariance_type_": best.model.name,
             "n_components_": best.k,
@@ -247,7 +256,9 @@ class GaussianMixture(SoftClusterer):
 
     def score_samples(self, X: Any) -> Any:
         """Each row's log density in the clustered space, of shape (rows,). Lazy for lazy input."""
-        return self._rows(X, self._fitted_model.log_densities, Output("log_density", np.float64))
+        return self._rows(
+            X, self._fitted_model.log_densities, ResultColumns("log_density", np.float64)
+        )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of the rows."""
@@ -273,7 +284,7 @@ class GaussianMixture(SoftClusterer):
         ]
 
 
-def _winner(candidates: list[Candidate], search: Search) -> Candidate | None:
+def _winner(candidates: list[Candidate], search: ModelSearch) -> Candidate | None:
     exact = (
         c for c in ranked(candidates, search.criterion, search.n) if c.rows == np.inf and c.run
     )

@@ -44,7 +44,7 @@ def given_start(
         means = np.zeros((init.shape[1], d))
         for _ in range(2):  # the first pass finds the means that the second is centred on
             summarise = _SumsGiven(init, training.rows.starts, space, means, diagonal)
-            sums = training.rows.fold(summarise, "Starting")
+            sums = training.rows.reduce(summarise, "Starting")
             means = means + sums[:, MOMENTS : MOMENTS + d] / np.maximum(sums[:, [WEIGHT]], 1e-300)
         return Start(summarise.means, sums)
     if init.ndim != 2 or init.shape[1] != d or len(init) >= n or not np.isfinite(init).all():

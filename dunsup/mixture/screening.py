@@ -9,7 +9,7 @@ from dunsup.engine.points import Points, pick
 from dunsup.kernels.jit import Array
 from dunsup.mixture import starts
 from dunsup.mixture.candidates import Candidate, ranked
-from dunsup.mixture.em import Mixture, Run, Space, climb, first_mixture
+from dunsup.mixture.em import Mixture, Run, Space, first_mixture, run_em
 from dunsup.mixture.starts import Start
 
 #: Bytes of parameters that the driver keeps.
@@ -35,9 +35,9 @@ class Screening:
         """The rows that the criteria count."""
         return self.space.weight / self.space.unit
 
-    def _climb(self, points: Points, mixture: Mixture, steps: int, tol: float) -> Run:
+    def _run_em(self, points: Points, mixture: Mixture, steps: int, tol: float) -> Run:
         steps = min(steps, self.steps)
-        return climb(points.fold, [mixture], self.space, steps, tol, self.strict)[0]
+        return run_em(points.reduce, [mixture], self.space, steps, tol, self.strict)[0]
 
     def _merit(self, run: Run) -> tuple[bool, float]:
         return not run.flaw, run.log_likelihood
@@ -47,11 +47,11 @@ class Screening:
     ) -> Run:
         """A few steps from every start, then the best goes on. If it collapses, the next does."""
         mixtures = (first_mixture(candidate.model, *start, self.space, 10) for start in options)
-        trials = [self._climb(points, mixture, _TRIAL_STEPS, tol) for mixture in mixtures]
+        trials = [self._run_em(points, mixture, _TRIAL_STEPS, tol) for mixture in mixtures]
         finished = []
         for trial in sorted(trials, key=self._merit, reverse=True)[:3]:
             finished.append(
-                trial if trial.converged else self._climb(points, trial.mixture, 100, tol)
+                trial if trial.converged else self._run_em(points, trial.mixture, 100, tol)
             )
             if not finished[-1].flaw:
                 break

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from dunsup.engine.points import Fold, Points
+from dunsup.engine.points import Points, Reduce
 from dunsup.engine.sampling import Sample
 from dunsup.mixture.candidates import Candidate, ranked, shortlist
-from dunsup.mixture.em import Run, climb
+from dunsup.mixture.em import Run, run_em
 from dunsup.mixture.screening import Screening, cost_of
 
 #: Bytes of sums that one pass carries.
@@ -16,7 +16,7 @@ PASS_BYTES = 48 << 20
 _GROWTH = 4
 
 
-def pilot_size(d: int, candidates: Sequence[Candidate]) -> int:
+def first_sample_size(d: int, candidates: Sequence[Candidate]) -> int:
     """Rows that every candidate is screened on. Only whole covariances need more as d grows."""
     k = max(candidate.k for candidate in candidates)
     size = 0 if all(candidate.model.is_diagonal for candidate in candidates) else k * d
@@ -25,12 +25,12 @@ def pilot_size(d: int, candidates: Sequence[Candidate]) -> int:
     return max(5000, 100 * k, min(40 * size, 20_000))
 
 
-def sample_size(pilot: int, d: int) -> int:
+def sample_size(first_sample: int, d: int) -> int:
     """Rows in the largest sample."""
-    return max(pilot, min(160_000, (1 << 23) // d))
+    return max(first_sample, min(160_000, (1 << 23) // d))
 
 
-class Search(Screening):
+class ModelSearch(Screening):
     """Takes the leaders of a screening through ever more rows."""
 
     def _refine(
@@ -38,7 +38,7 @@ class Search(Screening):
     ) -> None:
         def resume(points: Points, candidate: Candidate) -> Run:
             assert candidate.run
-            return self._climb(points, candidate.run.mixture, steps, tol)
+            return self._run_em(points, candidate.run.mixture, steps, tol)
 
         runs = points.each(cost_of(chosen[0], points.values), resume, chosen) if chosen else []
         for candidate, run in zip(chosen, runs, strict=True):
@@ -72,16 +72,16 @@ class Search(Screening):
         return shortlist(kept, self.criterion, self.n, size)
 
     def conclude(
-        self, sample: Sample, pilot: int, fold: Fold, candidates: Sequence[Candidate]
+        self, sample: Sample, first_sample: int, reduce: Reduce, candidates: Sequence[Candidate]
     ) -> None:
         """Take the screened leaders through larger samples, and then through all rows."""
         everything = Points.of(sample)
-        if sample.complete and sample.size <= pilot:
+        if sample.complete and sample.size <= first_sample:
             everything = everything.distinct(self.space.frame[1, : sample.values.shape[1]])
         waiting = list(candidates)
         # When a whole shortlist collapses on more rows, those behind it get their turn.
         while chosen := self._next(waiting, 24):
-            size, width = pilot, 24
+            size, width = first_sample, 24
             while size < sample.size and chosen:
                 size = sample.size if 2 * _GROWTH * size > sample.size else _GROWTH * size
                 points = Points.of(sample.head(size)) if size < sample.size else everything
@@ -100,7 +100,7 @@ class Search(Screening):
                 # What the leader has still to gain is far cheaper on the sample than on all rows.
                 leader = ranked(chosen, self.criterion, self.n)[:1]
                 self._refine(everything, sample.size, leader, 150, self.tol)
-                self.on_all_rows(fold, self._next(chosen, 6))
+                self.on_all_rows(reduce, self._next(chosen, 6))
             if any(c.rows == np.inf and not (self.strict and c.failure) for c in waiting):
                 return
             waiting = [candidate for candidate in waiting if not candidate.failure]
@@ -109,7 +109,7 @@ class Search(Screening):
         """Where passes are cheap, EM goes further than `tol` asks."""
         return self.tol * min(1.0, len(points) / 100_000)
 
-    def on_all_rows(self, fold: Fold, chosen: Sequence[Candidate]) -> None:
+    def on_all_rows(self, reduce: Reduce, chosen: Sequence[Candidate]) -> None:
         """Shared passes, in which a candidate stops once it is too far behind to catch up."""
         groups: list[list[Candidate]] = []
         for candidate in chosen:
@@ -119,7 +119,7 @@ class Search(Screening):
         for group in groups:
             mixtures = [candidate.run.mixture for candidate in group if candidate.run]
             hopeless = partial(self._hopeless, group)
-            runs = climb(fold, mixtures, self.space, self.steps, self.tol, self.strict, hopeless)
+            runs = run_em(reduce, mixtures, self.space, self.steps, self.tol, self.strict, hopeless)
             for candidate, run in zip(group, runs, strict=True):
                 candidate.record(run, np.inf)
 

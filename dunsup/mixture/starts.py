@@ -14,7 +14,7 @@ from dunsup.kernels.gaussian import MOMENTS, WEIGHT
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.nearest import nearest
 from dunsup.kernels.ranks import mid_ranks
-from dunsup.kmeans.lloyd import Rule, descend
+from dunsup.kmeans.lloyd import StoppingRule, run_lloyd
 from dunsup.kmeans.seeding import SEEDINGS, another_round
 from dunsup.mixture.em import Mixture, sums_given
 
@@ -53,11 +53,11 @@ def views(rows: Array, weights: Array, diagonal: bool) -> list[Array]:
 def partition(view: Array, weights: Array, k: int, init: str, random: np.random.Generator) -> Array:
     """(n,) k-means labels."""
     points, factor = Points(view, weights), np.ones(view.shape[1])
-    rule = Rule(0 if init == "random" else 15, 1e-3)
-    (best,) = descend(points.fold, [SEEDINGS[init](points, k, factor, random)], factor, rule)
+    rule = StoppingRule(0 if init == "random" else 15, 1e-3)
+    (best,) = run_lloyd(points.reduce, [SEEDINGS[init](points, k, factor, random)], factor, rule)
     if init == "k-means||" and k > 1:
-        again = descend(
-            points.fold, [another_round(points, best.centers, factor, k, random)], factor, rule
+        again = run_lloyd(
+            points.reduce, [another_round(points, best.centers, factor, k, random)], factor, rule
         )
         best = min(best, *again, key=lambda solution: solution.inertia)
     return nearest(view, best.centers, factor)

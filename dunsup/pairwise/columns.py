@@ -8,9 +8,9 @@ from dunsup.engine.batch import Batch
 from dunsup.engine.resources import require_memory
 from dunsup.kernels import pairwise
 from dunsup.kernels.jit import Array
-from dunsup.kernels.pairwise import Ruler
+from dunsup.kernels.pairwise import KernelMetric
+from dunsup.pairwise.fitted_metric import FORMULAS, FittedMetric
 from dunsup.pairwise.matrices import full_matrix
-from dunsup.pairwise.measure import FORMULAS, Measure
 from dunsup.pca import tsqr
 from dunsup.prepare.training import Training
 
@@ -41,7 +41,7 @@ class _Differences:
             weights = batch.weights[first : first + 512]
             factor = weights if self.name == "manhattan" else np.ones(len(weights))
             part = pairwise.to_points(
-                Ruler(FORMULAS[self.name], 0 * factor, factor, weights), columns, columns
+                KernelMetric(FORMULAS[self.name], 0 * factor, factor, weights), columns, columns
             )
             found = np.maximum(found, part) if self.name == "chebyshev" else found + part
         return _Largest(found) if self.name == "chebyshev" else found
@@ -55,7 +55,7 @@ def between_columns(training: Training, name: str, scaled: bool) -> Array:
         return _from_root(training, name)
     if scaled:
         training.survey(compare=False)
-        found = training.rows.fold(
+        found = training.rows.reduce(
             _Differences(name, training.recipe.shift, training.recipe.factor), "Comparing"
         )
     else:
@@ -75,7 +75,7 @@ def _from_root(training: Training, name: str) -> Array:
     columns = np.ascontiguousarray(
         (np.vstack([root * (seen.low < seen.high), means]) * recipe.factor).T
     )
-    plain = Measure(
+    plain = FittedMetric(
         "euclidean" if name == "euclidean" else "cosine", 0 * columns[0], np.ones(columns.shape[1])
     )
     return full_matrix(plain, columns, columns)

@@ -15,12 +15,12 @@ from dunsup.errors import check_choice, warn
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import joined, pooled
 from dunsup.pairwise.columns import between_columns
+from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.matrices import check_fits, full_matrix
-from dunsup.pairwise.measure import Measure
-from dunsup.pairwise.metrics import check_metric, measure_for, metric_name, typing_of
+from dunsup.pairwise.metrics import check_metric, fit_metric, metric_name, typing_of
 from dunsup.prepare.options import Options
 from dunsup.prepare.training import Training
-from dunsup.scoring.chain import Chain, Output, Step
+from dunsup.scoring.chain import Chain, ResultColumns, Step
 from dunsup.scoring.results import row_results
 from dunsup.scoring.scans import scan
 
@@ -92,19 +92,19 @@ def _between_rows(training: Training, metric: Any, source: Source, other: Source
             check_fits(n, n, 8, _LAZY)
         require_memory(16 * n * recipe.width, f"Holding {n:,} rows as Y", "Give a smaller Y.")
     points, usable = _collected(training, other or source)
-    measure = measure_for(metric, training, None if other is None else points)
+    fitted_metric = fit_metric(metric, training, None if other is None else points)
     if other is None and source.lazy:
         import dask
         import dask.array as da
 
         if n <= _CHUNK:  # as the only task, it can have all the threads
-            whole = dask.delayed(partial(_whole, measure, points, usable, points, usable))()
+            whole = dask.delayed(partial(_whole, fitted_metric, points, usable, points, usable))()
             return da.from_delayed(whole, (n, n), np.float64)
         given = points, np.where(usable, np.arange(n), -1)
         rows, ids = (da.from_array(a, (_CHUNK, *a.shape[1:]), name=False) for a in given)
         sides = rows, "ik", ids, "i", rows, "jk", ids, "j"
         return da.blockwise(
-            partial(_block, measure),
+            partial(_block, fitted_metric),
             "ij",
             *sides,
             align_arrays=False,
@@ -112,17 +112,21 @@ def _between_rows(training: Training, metric: Any, source: Source, other: Source
             meta=np.empty((0, 0)),
         )
     if source.lazy:
-        output = Output([str(j) for j in range(len(points))], np.float64)
-        step = Step("distances", recipe, partial(_to_others, measure, points, usable), (output,))
+        output = ResultColumns([str(j) for j in range(len(points))], np.float64)
+        step = Step(
+            "distances", recipe, partial(_to_others, fitted_metric, points, usable), (output,)
+        )
         result = row_results(Chain([step], source), source)
         return result if hasattr(result, "chunks") else result.to_dask_array()
     check_fits(n, len(points), 8, _LAZY)
     rows, mask = (points, usable) if other is None else _collected(training, source)
-    return _whole(measure, rows, mask, points, usable)
+    return _whole(fitted_metric, rows, mask, points, usable)
 
 
-def _whole(measure: Measure, rows: Array, mask: Array, points: Array, usable: Array) -> Array:
-    matrix = full_matrix(measure, rows, points)
+def _whole(
+    fitted_metric: FittedMetric, rows: Array, mask: Array, points: Array, usable: Array
+) -> Array:
+    matrix = full_matrix(fitted_metric, rows, points)
     matrix[~mask], matrix[:, ~usable] = np.nan, np.nan
     if rows is points:  # as in R, even for a row that has nothing to compare
         matrix[mask, mask] = 0.0
@@ -130,9 +134,9 @@ def _whole(measure: Measure, rows: Array, mask: Array, points: Array, usable: Ar
 
 
 def _in_place(batch: Batch) -> tuple[list[Array], list[Array]]:
-    kept = slice(None) if batch.kept is None else batch.kept
+    usable_rows = slice(None) if batch.usable_rows is None else batch.usable_rows
     values, usable = pooled((batch.length, batch.values.shape[1])), np.zeros(batch.length, bool)
-    values[kept], usable[kept] = batch.values, True
+    values[usable_rows], usable[usable_rows] = batch.values, True
     values[~usable] = np.nan
     return [values], [usable]
 
@@ -143,15 +147,17 @@ def _collected(training: Training, source: Source) -> tuple[Array, Array]:
     return joined(values), joined(usable)
 
 
-def _to_others(measure: Measure, points: Array, usable: Array, rows: Array) -> Array:
-    matrix = measure.between(rows.astype(float, copy=False), points)
+def _to_others(fitted_metric: FittedMetric, points: Array, usable: Array, rows: Array) -> Array:
+    matrix = fitted_metric.between(rows.astype(float, copy=False), points)
     matrix[:, ~usable] = np.nan
     return matrix
 
 
-def _block(measure: Measure, rows: Array, ids: Array, points: Array, other_ids: Array) -> Array:
+def _block(
+    fitted_metric: FittedMetric, rows: Array, ids: Array, points: Array, other_ids: Array
+) -> Array:
     """An id is a row's position, or -1 if it was dropped."""
-    matrix = _to_others(measure, points, other_ids >= 0, rows)
+    matrix = _to_others(fitted_metric, points, other_ids >= 0, rows)
     matrix[ids < 0] = np.nan
     if np.array_equal(ids, other_ids):
         matrix[ids >= 0, ids >= 0] = 0.0

@@ -11,7 +11,7 @@ from dunsup.engine.points import distinct_rows
 from dunsup.engine.sampling import Sample
 from dunsup.engine.threads import in_slabs
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.fitted_metric import FittedMetric
 
 
 class Draw(NamedTuple):
@@ -23,9 +23,9 @@ class Draw(NamedTuple):
     places: Array  # (m, 2)
 
     @classmethod
-    def of(cls, sample: Sample, measure: Measure, rows: Rows) -> "Draw":
+    def of(cls, sample: Sample, fitted_metric: FittedMetric, rows: Rows) -> "Draw":
         """The rows of a sample, weighted to stand for all rows."""
-        points = measure.points(sample.values, rows.positions(sample.places))
+        points = fitted_metric.points(sample.values, rows.positions(sample.places))
         return cls(sample.values, points, sample.weights, sample.places)
 
     def take(self, rows: Array) -> "Draw":
@@ -34,9 +34,9 @@ class Draw(NamedTuple):
         points = values if self.points is self.values else self.points[rows]
         return Draw(values, points, self.weights[rows], self.places[rows])
 
-    def distinct(self, measure: Measure) -> "Draw":
+    def distinct(self, fitted_metric: FittedMetric) -> "Draw":
         """Each row once, with its copies' weight, in an order that depends on the values alone."""
-        firsts, groups = distinct_rows(self.values, measure.factor)
+        firsts, groups = distinct_rows(self.values, fitted_metric.factor)
         return self.take(firsts)._replace(weights=np.bincount(groups, self.weights))
 
 

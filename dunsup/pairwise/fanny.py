@@ -12,7 +12,7 @@ import numpy as np
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.engine.threads import in_slabs
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.fitted_metric import FittedMetric
 
 
 def memberships_at(gaps: Array, fuzziness: float) -> Array:
@@ -79,35 +79,37 @@ def solve(
 class Memberships:
     """Fitted fuzzy clusters, as they act on cleaned rows."""
 
-    measure: Measure
+    fitted_metric: FittedMetric
     points: Array  # (m, d)
     shares: Array  # (m, k)
     spreads: Array  # (k,)
     fuzziness: float
-    numbers: Array  # (k,) the label of each cluster
+    label_of_center: Array  # (k,) the label of each cluster
 
-    def fits(self, d: int) -> bool:
+    def shapes_match(self, d: int) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
-        return self.shares.shape == (len(self.points), len(self.spreads)) and self.measure.fits(
-            d, self.points
-        )
+        return self.shares.shape == (
+            len(self.points),
+            len(self.spreads),
+        ) and self.fitted_metric.shapes_match(d, self.points)
 
     def gaps(self, rows: Array) -> Array:
         """(k, n) how far each row is from each cluster, in the order of the fit."""
         k = len(self.spreads)
         clusters = np.broadcast_to(np.arange(k), self.shares.shape)
         return (
-            self.measure.sums(rows, self.points, clusters, self.shares, k) - self.spreads[:, None]
+            self.fitted_metric.sums(rows, self.points, clusters, self.shares, k)
+            - self.spreads[:, None]
         )
 
     def memberships(self, rows: Array) -> Array:
         """(n, k)."""
-        return memberships_at(self.gaps(rows), self.fuzziness)[np.argsort(self.numbers)].T
+        return memberships_at(self.gaps(rows), self.fuzziness)[np.argsort(self.label_of_center)].T
 
     def matches(self, rows: Array) -> tuple[Array, Array]:
         """(n,) labels, and (n,) the membership of that cluster."""
         found = memberships_at(self.gaps(rows), self.fuzziness)
-        return self.numbers.take(found.argmax(axis=0)), found.max(axis=0)
+        return self.label_of_center.take(found.argmax(axis=0)), found.max(axis=0)
 
     def labels(self, rows: Array) -> Array:
         """(n,)."""

@@ -10,10 +10,10 @@ from dunsup.base import Fitted, NotConvergedWarning, SoftClusterer, order_by_siz
 from dunsup.errors import DataError, check_amount, check_count
 from dunsup.pairwise import fanny, pam
 from dunsup.pairwise.draws import Draw
-from dunsup.pairwise.driver import Drawn, SampledClusterer
 from dunsup.pairwise.fanny import FuzzyTally, Memberships
+from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.matrices import square_matrix
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.sampled import Drawn, SampledClusterer
 from dunsup.prepare.training import Training
 
 
@@ -77,13 +77,13 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
         check_amount("tol", self.tol)
         super()._check()
 
-    def _solve(self, measure: Measure, draw: Draw, seed: int) -> _Solved:
-        draw, k = draw.distinct(measure), self.n_clusters
+    def _solve(self, fitted_metric: FittedMetric, draw: Draw, seed: int) -> _Solved:
+        draw, k = draw.distinct(fitted_metric), self.n_clusters
         if len(draw.values) < k:
             raise DataError(
                 f"Cannot make {k} fuzzy clusters from {len(draw.values)} distinct row(s)."
             )
-        matrix = square_matrix(measure, draw.values, draw.points)
+        matrix = square_matrix(fitted_metric, draw.values, draw.points)
         medoids = np.sort(pam.best_medoids(matrix, draw.weights, k, seed))
         state, steps, converged = fanny.solve(
             matrix, draw.weights, medoids, self.fuzziness, self.max_iter, self.tol
@@ -93,7 +93,7 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
             (np.abs(found[c + 1 :] - found[c]).max(axis=1).min() for c in range(k - 1)), default=1.0
         )
         parts = (
-            measure,
+            fitted_metric,
             draw.points,
             state.shares.T.copy(),
             state.spreads,
@@ -106,7 +106,7 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
         self, training: Training, drawn: Drawn, models: list[Any], best: int
     ) -> tuple[Fitted, int]:
         solved, labels, k = models[best], training.label_buffer(), self.n_clusters
-        sizes, costs, squares = training.rows.fold(FuzzyTally(solved, labels), "Assigning")
+        sizes, costs, squares = training.rows.reduce(FuzzyTally(solved, labels), "Assigning")
         dunn, lower = float(squares.sum() / sizes.sum()), f"{1 + (self.fuzziness - 1) / 2:.3g}"
         if k > 1 and (k * dunn - 1 < 1e-3 * (k - 1) or solved.apart < 1e-3):
             what = (
@@ -123,15 +123,15 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
                 f"FANNY did not converge in max_iter={self.max_iter} steps.", NotConvergedWarning
             )
         order = order_by_size(sizes)
-        numbers = np.argsort(order).astype(np.int32)
+        label_of_center = np.argsort(order).astype(np.int32)
         fitted = {
             "_model": Memberships(
-                solved.measure,
+                solved.fitted_metric,
                 solved.points,
                 solved.shares,
                 solved.spreads,
                 solved.fuzziness,
-                numbers,
+                label_of_center,
             ),
             "cluster_sizes_": sizes[order],
             "objective_": float(costs.sum()),
@@ -139,7 +139,7 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
             "n_iter_": solved.steps,
         }
         if labels is not None:
-            fitted["labels_"] = labels.renumbered(numbers)
+            fitted["labels_"] = labels.renumbered(label_of_center)
         return fitted, best
 
     def summary(self) -> pd.DataFrame:

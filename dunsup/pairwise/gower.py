@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from dunsup.data.encode import UNSEEN, as_levels
 from dunsup.data.kinds import NUMBER_LIKE, is_text
-from dunsup.data.select import Leaf, Leaves, field_of
+from dunsup.data.select import FeatureColumn, FeatureFinder, field_of
 from dunsup.data.source import Source
 from dunsup.errors import DataError, check_choice, listed
 from dunsup.kernels.columns import reciprocal
@@ -49,129 +49,131 @@ class Gower:
     levels: Mapping[Any, Sequence[Any]] | None = None
 
     def _given(
-        self, source: Source, leaves: Sequence[Leaf]
+        self, source: Source, features: Sequence[FeatureColumn]
     ) -> tuple[dict[str, str], dict[str, Any]]:
-        def by_leaf(given: Mapping[Any, Any] | None, where: str) -> dict[str, Any]:
+        def by_feature(given: Mapping[Any, Any] | None, where: str) -> dict[str, Any]:
             pairs = (given or {}).items()
             return {
-                leaf.name: v
+                feature.name: v
                 for n, v in pairs
-                for leaf in Leaves(source).among(list(leaves), n, where)
+                for feature in FeatureFinder(source).among(list(features), n, where)
             }
 
-        levels = by_leaf(self.levels, "levels")
-        return dict.fromkeys(levels, "ordinal") | by_leaf(self.types, "types"), levels
+        levels = by_feature(self.levels, "levels")
+        return dict.fromkeys(levels, "ordinal") | by_feature(self.types, "types"), levels
 
-    def kinds(self, source: Source, leaves: Sequence[Leaf]) -> list[str]:
-        """The kind of each leaf."""
-        given, _ = self._given(source, leaves)
+    def kinds(self, source: Source, features: Sequence[FeatureColumn]) -> list[str]:
+        """The kind of each feature."""
+        given, _ = self._given(source, features)
         for name, kind in given.items():
             check_choice(f"The type of {name!r}", kind, KINDS)
         usual = {"category": "nominal", "boolean": "asymmetric"}
         return [
-            given.get(leaf.name)
-            or ("ordinal" if _is_ordered(leaf) else usual.get(leaf.kind, "numeric"))
-            for leaf in leaves
+            given.get(feature.name)
+            or ("ordinal" if _is_ordered(feature) else usual.get(feature.kind, "numeric"))
+            for feature in features
         ]
 
     def typing(
-        self, source: Source, leaves: Sequence[Leaf]
+        self, source: Source, features: Sequence[FeatureColumn]
     ) -> tuple[list[str], dict[str, pa.Array]]:
-        """How a `Training` should encode each leaf, and the levels whose order is known."""
-        declared, given = self._given(source, leaves)
+        """How a `Training` should encode each feature, and the levels whose order is known."""
+        declared, given = self._given(source, features)
         encodings: list[str] = []
         levels = {}
-        for leaf, kind in zip(leaves, self.kinds(source, leaves), strict=True):
+        for feature, kind in zip(features, self.kinds(source, features), strict=True):
             check_kind(
-                source, leaf, ("number", "boolean", "time", *["category"] * (kind != "numeric"))
+                source, feature, ("number", "boolean", "time", *["category"] * (kind != "numeric"))
             )
             if (
-                leaf.name not in declared
-                and leaf.kind == "category"
-                and (cause := source.why_text(leaf.column))
+                feature.name not in declared
+                and feature.kind == "category"
+                and (cause := source.why_text(feature.column))
             ):
                 raise DataError(
-                    f"{cause} If they are codes, say so with Gower(types={{{leaf.name!r}: 'nominal'}})."
+                    f"{cause} If they are codes, say so with Gower(types={{{feature.name!r}: 'nominal'}})."
                 )
-            encodings.append(leaf.kind if kind == "numeric" else "category")
-            if leaf.name in given and kind != "numeric":
-                levels[leaf.name] = _typed_levels(leaf, given[leaf.name])
+            encodings.append(feature.kind if kind == "numeric" else "category")
+            if feature.name in given and kind != "numeric":
+                levels[feature.name] = _typed_levels(feature, given[feature.name])
             elif (
-                _is_ordered(leaf)
+                _is_ordered(feature)
                 and kind in ("ordinal", "asymmetric")
-                and (source.orders_numbers or _holds_text(leaf))
+                and (source.orders_numbers or _holds_text(feature))
             ):
-                chunks = field_of(source.peek(leaf.column), leaf.path).chunks
-                levels[leaf.name] = as_levels(
+                chunks = field_of(source.peek(feature.column), feature.path).chunks
+                levels[feature.name] = as_levels(
                     chunks[0].dictionary if chunks else pa.array([], pa.string())
                 )
-            elif kind == "ordinal" and leaf.kind == "category" and _holds_text(leaf):
+            elif kind == "ordinal" and feature.kind == "category" and _holds_text(feature):
                 raise DataError(
-                    f"Column {leaf.name!r} is ordinal text (for example {example(source, leaf)}), so its "
-                    f"order is unknown. Give it with Gower(levels={{{leaf.name!r}: [lowest, ..., highest]}})."
+                    f"Column {feature.name!r} is ordinal text (for example {example(source, feature)}), so its "
+                    f"order is unknown. Give it with Gower(levels={{{feature.name!r}: [lowest, ..., highest]}})."
                 )
         return encodings, levels
 
     def scales(self, training: Training, low: Array, high: Array) -> tuple[Array, Array, Array]:
         """Each feature's factor, weight, and whether it is asymmetric, given the ranges."""
-        recipe, leaves = training.recipe, training.leaves
-        kinds = self.kinds(training.source, leaves)
-        given, _ = self._given(training.source, leaves)
+        recipe, features = training.recipe, training.features
+        kinds = self.kinds(training.source, features)
+        given, _ = self._given(training.source, features)
         weights = np.ones(recipe.width) if recipe.multiplier is None else recipe.multiplier.copy()
         factor = reciprocal(high - low)
         asymmetric = np.zeros(len(low), bool)
-        for feature, j in enumerate(recipe.origins):
-            name, kind = leaves[j].name, kinds[j]
+        for position, j in enumerate(recipe.origins):
+            name, kind = features[j].name, kinds[j]
             if name not in recipe.levels or j in recipe.one_hot:
                 continue
             _check_levels(
-                leaves[j], kind, recipe.levels[name], low[feature] == UNSEEN, name in given
+                features[j], kind, recipe.levels[name], low[position] == UNSEEN, name in given
             )
-            factor[feature] = factor[feature] or 1.0 if kind == "ordinal" else 1.0
-            asymmetric[feature] = kind == "asymmetric"
-            if kind == "asymmetric" and not high[feature] > low[feature]:
-                weights[feature] = 0.0  # as in R, even if it is present in every row
+            factor[position] = factor[position] or 1.0 if kind == "ordinal" else 1.0
+            asymmetric[position] = kind == "asymmetric"
+            if kind == "asymmetric" and not high[position] > low[position]:
+                weights[position] = 0.0  # as in R, even if it is present in every row
         return factor, weights, asymmetric
 
 
-def _is_ordered(leaf: Leaf) -> bool:
-    return bool(getattr(leaf.type, "ordered", False))
+def _is_ordered(feature: FeatureColumn) -> bool:
+    return bool(getattr(feature.type, "ordered", False))
 
 
-def _holds_text(leaf: Leaf) -> bool:
-    return is_text(getattr(leaf.type, "value_type", leaf.type))
+def _holds_text(feature: FeatureColumn) -> bool:
+    return is_text(getattr(feature.type, "value_type", feature.type))
 
 
-def _typed_levels(leaf: Leaf, given: Sequence[Any]) -> pa.Array:
+def _typed_levels(feature: FeatureColumn, given: Sequence[Any]) -> pa.Array:
     """Given levels in the column's own type, since those from a command line are all text."""
     try:
-        return as_levels(pa.array(list(given)).cast(getattr(leaf.type, "value_type", leaf.type)))
+        return as_levels(
+            pa.array(list(given)).cast(getattr(feature.type, "value_type", feature.type))
+        )
     except pa.ArrowException as error:
         raise DataError(
-            f"The levels of {leaf.name!r} do not suit its type, {leaf.type}: {error}"
+            f"The levels of {feature.name!r} do not suit its type, {feature.type}: {error}"
         ) from None
 
 
 def _check_levels(
-    leaf: Leaf, kind: str, levels: pa.Array, has_others: bool, is_given: bool
+    feature: FeatureColumn, kind: str, levels: pa.Array, has_others: bool, is_given: bool
 ) -> None:
     shown = listed(map(repr, levels[:9].to_pylist()))
     if has_others:
         raise DataError(
-            f"Column {leaf.name!r} has values that are not among its levels ({shown}). List them all, "
+            f"Column {feature.name!r} has values that are not among its levels ({shown}). List them all, "
             "in order, with Gower(levels=...)."
         )
     if kind in ("symmetric", "asymmetric") and len(levels) > 2:
         raise DataError(
-            f"Column {leaf.name!r} is {kind}, which means two values, and it has {shown}."
+            f"Column {feature.name!r} is {kind}, which means two values, and it has {shown}."
         )
-    if not is_given and is_text(leaf.type) and leaf.kind == "category":
+    if not is_given and is_text(feature.type) and feature.kind == "category":
         some = levels.take(np.arange(0, len(levels), len(levels) // 5000 + 1))
         some = some.filter(pc.invert(pc.match_substring_regex(some, _NOTHING)))
-        numbers = some.filter(pc.match_substring_regex(some, NUMBER_LIKE))
-        if len(numbers) > 0.9 * len(some):
+        label_of_center = some.filter(pc.match_substring_regex(some, NUMBER_LIKE))
+        if len(label_of_center) > 0.9 * len(some):
             raise DataError(
-                f"Column {leaf.name!r} holds numbers stored as text, such as {numbers[0].as_py()!r}, which "
+                f"Column {feature.name!r} holds numbers stored as text, such as {label_of_center[0].as_py()!r}, which "
                 "Gower would take as unrelated categories. Convert it to numbers or, if they are "
-                f"codes, say so with Gower(types={{{leaf.name!r}: 'nominal'}})."
+                f"codes, say so with Gower(types={{{feature.name!r}: 'nominal'}})."
             )

@@ -13,18 +13,18 @@ from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.jit import Array
 from dunsup.pairwise import linkage as build
 from dunsup.pairwise import tree
-from dunsup.pairwise.anchors import Anchors, Tally
 from dunsup.pairwise.draws import Draw
-from dunsup.pairwise.driver import Drawn, SampledClusterer
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.pairwise.labelled_points import LabelledPoints, Tally
 from dunsup.pairwise.metrics import metric_name
+from dunsup.pairwise.sampled import Drawn, SampledClusterer
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, Step
 from dunsup.scoring.results import row_results
 
 
 @dataclass(frozen=True)
-class _Tree(Anchors):
+class _Tree(LabelledPoints):
     """The leaves of one draw, with the tree that labelled them."""
 
     linkage: Any = None
@@ -38,7 +38,7 @@ class Hierarchy(SampledClusterer):
     _: KW_ONLY
     height: float | None = None
 
-    def _build(self, measure: Measure, draw: Draw) -> Array:
+    def _build(self, fitted_metric: FittedMetric, draw: Draw) -> Array:
         raise NotImplementedError
 
     def _clusters(self) -> int:
@@ -53,40 +53,48 @@ class Hierarchy(SampledClusterer):
             check_amount("height", self.height)
         super()._check()
 
-    def _solve(self, measure: Measure, draw: Draw, seed: int) -> _Tree:
-        linkage = self._build(measure, draw)
+    def _solve(self, fitted_metric: FittedMetric, draw: Draw, seed: int) -> _Tree:
+        linkage = self._build(fitted_metric, draw)
         return _Tree(
-            measure, draw.points, tree.cut(linkage, self._clusters(), self.height), None, linkage
+            fitted_metric,
+            draw.points,
+            tree.cut(linkage, self._clusters(), self.height),
+            None,
+            linkage,
         )
 
     def _assign(
         self, training: Training, drawn: Drawn, models: list[Any], best: int
     ) -> tuple[Fitted, int]:
-        measure, draw, linkage = drawn.measure, drawn.draws[best], models[best].linkage
+        fitted_metric, draw, linkage = drawn.fitted_metric, drawn.draws[best], models[best].linkage
         masses, nearest = draw.weights, training.label_buffer()
         if not drawn.exact:  # weights by leaf give the sizes of any later cut, with no pass
-            masses = training.rows.fold(Tally(measure, draw.points, nearest), "Assigning")[0, :-1]
+            masses = training.rows.reduce(Tally(fitted_metric, draw.points, nearest), "Assigning")[
+                0, :-1
+            ]
         fitted: Fitted = {"linkage_matrix_": linkage, "coefficient_": tree.coefficient(linkage)}
-        leaves = Anchors(measure, draw.points, np.arange(len(masses), dtype=np.int32), masses)
+        leaves = LabelledPoints(
+            fitted_metric, draw.points, np.arange(len(masses), dtype=np.int32), masses
+        )
         if nearest is not None and drawn.exact:
-            nearest.values[training.rows.positions(draw.places)] = leaves.numbers
+            nearest.values[training.rows.positions(draw.places)] = leaves.label_of_center
         if nearest is not None:
-            fitted["_leaves"] = nearest.values
+            fitted["_leaf_of_row"] = nearest.values
         elif not training.source.lazy:
             step = Step(type(self).__name__, training.recipe, leaves.labels, (LABELS,))
-            fitted["_leaves"] = row_results(Chain([step], training.source), training.source)
-        if measure.name == "precomputed":  # the matrix will not be at hand later
+            fitted["_leaf_of_row"] = row_results(Chain([step], training.source), training.source)
+        if fitted_metric.name == "precomputed":  # the matrix will not be at hand later
             fitted["_cophenetic"] = tree.cophenetic_correlation(
-                linkage, measure, draw.values, draw.points
+                linkage, fitted_metric, draw.values, draw.points
             )
-        fitted |= self._cut(linkage, leaves, fitted.get("_leaves"))
+        fitted |= self._cut(linkage, leaves, fitted.get("_leaf_of_row"))
         if (undone := fitted["n_clusters_"] - 1) and linkage[-undone, 2] == 0:
             training.warn(
                 "The cut parts identical rows: there are fewer distinct rows than clusters."
             )
         return fitted, best
 
-    def _cut(self, linkage: Array, leaves: Anchors, leaf_of_row: Array | None) -> Fitted:
+    def _cut(self, linkage: Array, leaves: LabelledPoints, leaf_of_row: Array | None) -> Fitted:
         assert leaves.masses is not None
         if self._clusters() > len(leaves.points):
             raise DataError(
@@ -94,20 +102,25 @@ class Hierarchy(SampledClusterer):
             )
         groups = tree.cut(linkage, self._clusters(), self.height)
         sizes, keys = np.bincount(groups, leaves.masses), np.full(groups.max() + 1, np.inf)
-        scale = leaves.measure.factor[: leaves.points.shape[1]]
+        scale = leaves.fitted_metric.factor[: leaves.points.shape[1]]
         np.minimum.at(keys, groups, row_keys(leaves.points.astype(float), scale))
         order = order_by_size(sizes, keys[:, None])
-        numbers = np.argsort(order).astype(np.int32)[groups]
-        fitted = {"_model": replace(leaves, numbers=numbers), "cluster_sizes_": sizes[order]}
+        label_of_center = np.argsort(order).astype(np.int32)[groups]
+        fitted = {
+            "_model": replace(leaves, label_of_center=label_of_center),
+            "cluster_sizes_": sizes[order],
+        }
         if leaf_of_row is not None:
-            fitted["labels_"] = np.append(numbers, np.int32(-1)).take(leaf_of_row)
+            fitted["labels_"] = np.append(label_of_center, np.int32(-1)).take(leaf_of_row)
         return fitted | {"n_clusters_": len(sizes)}
 
     def cut(self, n_clusters: int | None = None, height: float | None = None) -> Self:
         """A new fitted model from the same tree, cut by count or by height. No data is read."""
         leaves, other = self._fitted_model, copy.copy(self)
         other.set_params(n_clusters=n_clusters, height=height)._check()
-        other.__dict__.update(other._cut(self.linkage_matrix_, leaves, vars(self).get("_leaves")))
+        other.__dict__.update(
+            other._cut(self.linkage_matrix_, leaves, vars(self).get("_leaf_of_row"))
+        )
         other.cluster_sizes_ = other.cluster_sizes_.astype(self.cluster_sizes_.dtype)
         other.agreement_ = 1.0 if self.exact_ else np.nan  # it was measured for another cut
         if hasattr(self, "choice_"):  # the count is now the caller's, and not the search's
@@ -119,10 +132,10 @@ class Hierarchy(SampledClusterer):
     def cophenetic_correlation_(self) -> float:
         """How faithful the tree is to the sample's dissimilarities. It is computed when asked for."""
         leaves = self._fitted_model
-        if leaves.measure.name == "precomputed":
+        if leaves.fitted_metric.name == "precomputed":
             return float(self._cophenetic)
         return tree.cophenetic_correlation(
-            self.linkage_matrix_, leaves.measure, leaves.points, leaves.points
+            self.linkage_matrix_, leaves.fitted_metric, leaves.points, leaves.points
         )
 
     def _results(self) -> Step:
@@ -130,7 +143,7 @@ class Hierarchy(SampledClusterer):
 
     def summary(self) -> pd.DataFrame:
         """Each cluster's size and share, with the sample's size and the agreement between draws."""
-        return self._size_table().assign(in_sample=np.bincount(self._model.numbers))
+        return self._size_table().assign(in_sample=np.bincount(self._model.label_of_center))
 
 
 @dataclass(repr=False, eq=False)
@@ -190,8 +203,10 @@ class AgglomerativeClustering(Hierarchy):
                 f"metric={name!r}. Use linkage='average' or linkage='complete'."
             )
 
-    def _build(self, measure: Measure, draw: Draw) -> Array:
-        return build.agglomerative(measure, draw.values, draw.points, draw.weights, self._method())
+    def _build(self, fitted_metric: FittedMetric, draw: Draw) -> Array:
+        return build.agglomerative(
+            fitted_metric, draw.values, draw.points, draw.weights, self._method()
+        )
 
     def _remarks(self) -> list[str]:
         described = (
@@ -223,8 +238,8 @@ class DivisiveClustering(Hierarchy):
 
     _auto: ClassVar = (5000, 2000, 3)
 
-    def _build(self, measure: Measure, draw: Draw) -> Array:
-        return build.divisive(measure, draw.values, draw.points, draw.weights)
+    def _build(self, fitted_metric: FittedMetric, draw: Draw) -> Array:
+        return build.divisive(fitted_metric, draw.values, draw.points, draw.weights)
 
     def _remarks(self) -> list[str]:
         return [f"Divisive coefficient {self.coefficient_:.3f}.", *super()._remarks()]

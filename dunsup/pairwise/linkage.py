@@ -7,8 +7,8 @@ from dunsup.kernels import trees
 from dunsup.kernels.jit import Array
 from dunsup.kernels.prim import spanning_tree
 from dunsup.kernels.ward import ward_merges
+from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.matrices import condensed_matrix, square_matrix
-from dunsup.pairwise.measure import Measure
 
 LINKAGES = ["ward", "complete", "single", "average", "centroid", "median", "weighted", "ward.D"]
 #: These treat dissimilarities as lengths in a Euclidean space.
@@ -37,24 +37,26 @@ def as_linkage(pairs: Array, heights: Array) -> Array:
 
 
 def agglomerative(
-    measure: Measure, rows: Array, points: Array, weights: Array, method: str
+    fitted_metric: FittedMetric, rows: Array, points: Array, weights: Array, method: str
 ) -> Array:
     """The tree of these rows, each of which counts `weights` times."""
     if len(rows) < 2:
         return np.empty((0, 4))
-    by_rows = works_on_rows(measure.name, method, *rows.shape)
+    by_rows = works_on_rows(fitted_metric.name, method, *rows.shape)
     if by_rows and method == "ward":
-        pairs, costs = ward_merges(rows.astype(float), weights, measure.factor)
+        pairs, costs = ward_merges(rows.astype(float), weights, fitted_metric.factor)
         return as_linkage(pairs, np.sqrt(2 * costs))
     if by_rows and method == "single":
-        return as_linkage(*spanning_tree(rows.astype(float), measure.factor))
+        return as_linkage(*spanning_tree(rows.astype(float), fitted_metric.factor))
     if method in _RULES and (weights != 1).any():  # fastcluster has no weights
-        return _weighted(square_matrix(measure, rows, points), weights, method)
+        return _weighted(square_matrix(fitted_metric, rows, points), weights, method)
     if by_rows:
         return np.asarray(
-            fastcluster.linkage_vector((rows - rows[0].astype(float)) * measure.factor, method)
+            fastcluster.linkage_vector(
+                (rows - rows[0].astype(float)) * fitted_metric.factor, method
+            )
         )
-    condensed = condensed_matrix(measure, rows, points)
+    condensed = condensed_matrix(fitted_metric, rows, points)
     if method == "ward.D":  # R's old "ward" applies the update for squares to the plain values
         np.sqrt(condensed, out=condensed)
     linkage = fastcluster.linkage(condensed, method.removesuffix(".D"), preserve_input=False)
@@ -73,9 +75,9 @@ def _weighted(matrix: Array, weights: Array, method: str) -> Array:
     return as_linkage(pairs, np.sqrt(np.maximum(heights, 0)) if is_squared else heights)
 
 
-def divisive(measure: Measure, rows: Array, points: Array, weights: Array) -> Array:
+def divisive(fitted_metric: FittedMetric, rows: Array, points: Array, weights: Array) -> Array:
     """DIANA's tree. A height is the diameter of the cluster that is split there."""
     pairs, heights = np.empty((len(rows) - 1, 2), np.intp), np.empty(len(rows) - 1)
-    trees.divide(square_matrix(measure, rows, points), weights.copy(), pairs, heights)
+    trees.divide(square_matrix(fitted_metric, rows, points), weights.copy(), pairs, heights)
     order = np.argsort(-heights, kind="stable")[::-1]
     return as_linkage(pairs[order], heights[order])

@@ -15,15 +15,15 @@ from dunsup.base import (
 from dunsup.engine.merging import Together
 from dunsup.errors import check_count
 from dunsup.pairwise import pam
-from dunsup.pairwise.anchors import Anchors, Tally
 from dunsup.pairwise.draws import Draw
-from dunsup.pairwise.driver import Drawn, SampledClusterer
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.pairwise.labelled_points import LabelledPoints, Tally
+from dunsup.pairwise.sampled import Drawn, SampledClusterer
 from dunsup.prepare.training import Training
 
 
 @dataclass(frozen=True)
-class _Medoids(Anchors):
+class _Medoids(LabelledPoints):
     """The medoids of one draw, with the rows that they are."""
 
     rows: Any = None
@@ -72,20 +72,22 @@ class KMedoids(SampledClusterer, CenterClusterer):
         check_count("n_clusters", self.n_clusters)
         super()._check()
 
-    def _solve(self, measure: Measure, draw: Draw, seed: int) -> _Medoids:
-        draw = draw.distinct(measure)
-        found = pam.solve(measure, draw.values, draw.points, draw.weights, self.n_clusters, seed)
+    def _solve(self, fitted_metric: FittedMetric, draw: Draw, seed: int) -> _Medoids:
+        draw = draw.distinct(fitted_metric)
+        found = pam.solve(
+            fitted_metric, draw.values, draw.points, draw.weights, self.n_clusters, seed
+        )
         spare = np.repeat(found[0], self.n_clusters - len(found))
-        return _medoids(measure, draw.take(np.append(np.sort(found), spare)))
+        return _medoids(fitted_metric, draw.take(np.append(np.sort(found), spare)))
 
     def _assign(
         self, training: Training, drawn: Drawn, models: list[Any], best: int
     ) -> tuple[Fitted, int]:
-        measure, pool, nearest = drawn.measure, drawn.pool, training.label_buffer()
+        fitted_metric, pool, nearest = drawn.fitted_metric, drawn.pool, training.label_buffer()
         chosen, tally = models[0], None
         if not drawn.exact:
-            tallies = training.rows.fold(
-                Together([Tally(measure, m.points) for m in models]), "Scoring draws"
+            tallies = training.rows.reduce(
+                Together([Tally(fitted_metric, m.points) for m in models]), "Scoring draws"
             )
             best = int(np.argmin([_cost(each) for each in tallies]))
             chosen, tally = models[best], tallies[best]
@@ -93,9 +95,11 @@ class KMedoids(SampledClusterer, CenterClusterer):
                 np.flatnonzero((pool.places == place).all(axis=1))[0]
                 for place in chosen.rows.places
             ]
-            rows = pam.recentred(measure, pool.values, pool.points, pool.weights, np.array(was))
-            models = [_medoids(measure, pool.take(rows))]
-        last = training.rows.fold(Tally(measure, models[0].points, nearest), "Assigning")
+            rows = pam.recentred(
+                fitted_metric, pool.values, pool.points, pool.weights, np.array(was)
+            )
+            models = [_medoids(fitted_metric, pool.take(rows))]
+        last = training.rows.reduce(Tally(fitted_metric, models[0].points, nearest), "Assigning")
         if tally is None or _cost(last) <= _cost(tally):
             chosen, tally = models[0], last
         sizes, costs = tally[:, :-1]
@@ -106,9 +110,9 @@ class KMedoids(SampledClusterer, CenterClusterer):
                 NotConvergedWarning,
             )
         order = order_by_size(sizes)
-        numbers, medoids = np.argsort(order).astype(np.int32), chosen.rows.take(order)
+        label_of_center, medoids = np.argsort(order).astype(np.int32), chosen.rows.take(order)
         fitted = {
-            "_model": Anchors(measure, chosen.points, numbers),
+            "_model": LabelledPoints(fitted_metric, chosen.points, label_of_center),
             "medoids_": medoids,
             "medoid_indices_": training.rows.positions(medoids.places),
             "cluster_sizes_": sizes[order],
@@ -116,7 +120,7 @@ class KMedoids(SampledClusterer, CenterClusterer):
             "inertia_": float(costs.sum()),
         }
         if nearest is not None and tally is last:
-            fitted["labels_"] = nearest.renumbered(numbers)
+            fitted["labels_"] = nearest.renumbered(label_of_center)
         return fitted, best
 
     def summary(self) -> pd.DataFrame:
@@ -129,8 +133,8 @@ class KMedoids(SampledClusterer, CenterClusterer):
         return [f"The mean dissimilarity to the medoid is {mean:.4g}.", *super()._remarks()]
 
 
-def _medoids(measure: Measure, rows: Draw) -> _Medoids:
-    return _Medoids(measure, rows.points, np.arange(len(rows.points)), None, rows)
+def _medoids(fitted_metric: FittedMetric, rows: Draw) -> _Medoids:
+    return _Medoids(fitted_metric, rows.points, np.arange(len(rows.points)), None, rows)
 
 
 def _cost(tally: Any) -> float:

@@ -1,4 +1,4 @@
-"""From the `metric` parameter to a fitted `Measure`."""
+"""From the `metric` parameter to a fitted `FittedMetric`."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ import numpy as np
 from dunsup.data.encode import UNSEEN
 from dunsup.errors import check_choice
 from dunsup.kernels.jit import Array
+from dunsup.pairwise.fitted_metric import FORMULAS, FittedMetric
 from dunsup.pairwise.gower import Gower
-from dunsup.pairwise.measure import FORMULAS, Measure
 from dunsup.prepare.features import Typing
 from dunsup.prepare.options import Options
 from dunsup.prepare.training import Training
@@ -58,15 +58,15 @@ def compares_units(metric: Any) -> bool:
     return metric_name(metric) in ("euclidean", "manhattan", "chebyshev")
 
 
-def measure_for(metric: Any, training: Training, others: Array | None = None) -> Measure:
+def fit_metric(metric: Any, training: Training, others: Array | None = None) -> FittedMetric:
     """The metric, frozen on a surveyed training. Gower's ranges also cover the `others` rows."""
     name, recipe = metric_name(metric), training.recipe
     if name != "gower":
-        return Measure(name, recipe.shift, recipe.factor)
+        return FittedMetric(name, recipe.shift, recipe.factor)
     low, high = training.moments.low, training.moments.high
     if others is not None and len(others):
         known = np.where(others == UNSEEN, np.nan, others)
         low, high = np.fmin(low, np.fmin.reduce(known)), np.fmax(high, np.fmax.reduce(known))
     factor, weights, asymmetric = _gower(metric).scales(training, low, high)
     shift = np.where(np.isfinite(low) & ~asymmetric, low, 0.0)
-    return Measure(name, shift, factor, weights, asymmetric)
+    return FittedMetric(name, shift, factor, weights, asymmetric)

@@ -6,8 +6,8 @@ from dunsup.engine.points import pick
 from dunsup.engine.threads import in_slabs, in_threads
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.pam import swap_medoids
+from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.matrices import square_matrix
-from dunsup.pairwise.measure import Measure
 
 #: Above this many rows, the search ends once this many starts all agree.
 _SMALL_ROWS, _AGREEING = 300, 6
@@ -42,21 +42,23 @@ def best_medoids(matrix: Array, weights: Array, k: int, seed: int) -> Array:
     return next(medoids for cost, medoids in found if cost <= least * (1 + 1e-12))
 
 
-def solve(measure: Measure, rows: Array, points: Array, weights: Array, k: int, seed: int) -> Array:
+def solve(
+    fitted_metric: FittedMetric, rows: Array, points: Array, weights: Array, k: int, seed: int
+) -> Array:
     """The medoids of these rows, as row numbers."""
     # Single precision halves the memory and the time. Reported costs never come from it.
-    spread = np.abs(measure.between(rows[:1], points, 1.0)).max() if len(rows) > 3000 else 0
+    spread = np.abs(fitted_metric.between(rows[:1], points, 1.0)).max() if len(rows) > 3000 else 0
     dtype = np.float32 if 1e-20 < spread < 1e20 else np.float64
-    return best_medoids(square_matrix(measure, rows, points, dtype), weights, k, seed)
+    return best_medoids(square_matrix(fitted_metric, rows, points, dtype), weights, k, seed)
 
 
 def recentred(
-    measure: Measure, rows: Array, points: Array, weights: Array, medoids: Array
+    fitted_metric: FittedMetric, rows: Array, points: Array, weights: Array, medoids: Array
 ) -> Array:
     """Better medoids for many rows: each cluster's most central member, until none changes."""
     medoids = medoids.copy()
     for _ in range(6):
-        labels, gaps = measure.closest(rows, points[medoids])
+        labels, gaps = fitted_metric.closest(rows, points[medoids])
         before = medoids.copy()
         for c, medoid in enumerate(before):
             members = np.flatnonzero(labels == c)
@@ -67,7 +69,7 @@ def recentred(
             def costs(
                 slab: slice, near: Array = near, given: tuple[Array, Array, Array] = given
             ) -> Array:
-                return measure.sums(rows[near[slab]], *given, 1)[0]
+                return fitted_metric.sums(rows[near[slab]], *given, 1)[0]
 
             if len(members):
                 totals = np.concatenate(in_slabs(costs, len(near), 10 * len(members)))

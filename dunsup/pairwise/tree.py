@@ -4,7 +4,7 @@ import numpy as np
 
 from dunsup.engine.threads import in_slabs
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.fitted_metric import FittedMetric
 
 
 def merges_below(linkage: Array, height: float) -> Array:
@@ -50,17 +50,22 @@ def leaf_order(linkage: Array) -> tuple[Array, Array]:
     return np.argsort(starts[:n]), joins
 
 
-def cophenetic_correlation(linkage: Array, measure: Measure, rows: Array, points: Array) -> float:
+def cophenetic_correlation(
+    linkage: Array, fitted_metric: FittedMetric, rows: Array, points: Array
+) -> float:
     """The correlation of the dissimilarities with the heights at which pairs join, in O(n) memory."""
     if len(linkage) < 2:
         return np.nan
     order, joins = leaf_order(linkage)
     points, heights = points[order], linkage[:, 2] - linkage[-1, 2]
-    typical = float(measure.between(rows[:1], points, 1.0).mean())  # centring keeps the digits
+    typical = float(
+        fitted_metric.between(rows[:1], points, 1.0).mean()
+    )  # centring keeps the digits
 
     def sums(slab: slice) -> Array:
         matrix = (
-            measure.between(rows[order[slab]].astype(float), points[slab.start :], 1.0) - typical
+            fitted_metric.between(rows[order[slab]].astype(float), points[slab.start :], 1.0)
+            - typical
         )
         found = np.zeros(6)
         for i, line in enumerate(matrix):

@@ -20,7 +20,7 @@ from dunsup.pca import randomized, tsqr, validation
 from dunsup.pca.projection import Projection
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.training import Training
-from dunsup.scoring.chain import Chain, Output, Step, numbered
+from dunsup.scoring.chain import Chain, ResultColumns, Step, numbered
 from dunsup.scoring.results import row_results
 
 #: "auto" tries the randomized solver from this many features, if few components are wanted.
@@ -156,7 +156,7 @@ class PCA(Transformer):
 
     def _exact(self, training: Training, surveyed: bool) -> tuple[Array, Array]:
         self._check_width(training, 1)
-        again = partial(training.rows.fold, tsqr.scatter_alone, "Factorising")
+        again = partial(training.rows.reduce, tsqr.scatter_alone, "Factorising")
         merged = again() if surveyed else training.survey(tsqr.scatter, cache=False)
         seen, most = training.moments, self._most(training)
         count = self._count or most
@@ -195,7 +195,7 @@ class PCA(Transformer):
 
         def multiply(directions: Array) -> Array:
             step = randomized.PowerStep(seen.mean, directions * factor, offset)
-            return np.asarray(training.rows.fold(step, "Power iteration") * factor)
+            return np.asarray(training.rows.reduce(step, "Power iteration") * factor)
 
         # Past a sixth of the features, "auto" would have been better off with the exact solver.
         block = randomized.block_size(self._count or 16, d)
@@ -246,7 +246,7 @@ class PCA(Transformer):
         return pd.DataFrame(self._fitted_model.components.T, self.feature_names_, self._names)
 
     def _transformation(self) -> Step:
-        return self._step(self._fitted_model.scores, Output(self._names))
+        return self._step(self._fitted_model.scores, ResultColumns(self._names))
 
     def _results(self) -> Step:
         return self._transformation()
@@ -256,12 +256,15 @@ class PCA(Transformer):
         names = tuple(self._names)
         scores = Recipe(names, ("number",) * len(names), missing="drop")
         function = partial(_restore, self._fitted_model, self._recipe)
-        step, source = Step("PCA", scores, function, (Output(self._recipe.names),)), as_source(X)
+        step, source = (
+            Step("PCA", scores, function, (ResultColumns(self._recipe.names),)),
+            as_source(X),
+        )
         return row_results(Chain([step], source), source)
 
     def reconstruction_error(self, X: Any) -> Any:
         """Each row's squared distance from its reconstruction, of shape (rows,), after scaling."""
-        return self._rows(X, self._fitted_model.errors, Output("reconstruction_error"))
+        return self._rows(X, self._fitted_model.errors, ResultColumns("reconstruction_error"))
 
     def summary(self) -> pd.DataFrame:
         """The importance of the components, of shape (3, components), as in R."""

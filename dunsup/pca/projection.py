@@ -19,7 +19,7 @@ class Projection:
     components: Array  # (k, d)
     spread: Array  # (k,) what scores are divided by: ones, unless they are whitened
 
-    def fits(self, d: int) -> bool:
+    def shapes_match(self, d: int) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
         k = len(self.spread)
         return self.components.shape == (k, d) and self.mean.shape == self.factor.shape == (d,)

@@ -31,27 +31,27 @@ class Scatter:
     weight: float
     mean: Array  # (d,)
     gram: Array | None  # (d, d); a sum of well-conditioned Gram matrices is well conditioned
-    factor: Array  # (r, d)
+    remainder: Array  # (r, d)
 
     def merge(self, other: Self) -> "Scatter":
         weight, gap = self.weight + other.weight, other.mean - self.mean
         between = gap * np.sqrt(self.weight * (other.weight / weight))
-        factor = np.vstack([self.factor, other.factor, between])
-        if len(factor) > 3 * len(gap) + 32:
-            factor = _triangle(factor)
+        remainder = np.vstack([self.remainder, other.remainder, between])
+        if len(remainder) > 3 * len(gap) + 32:
+            remainder = _triangle(remainder)
         grams = [gram for gram in (self.gram, other.gram) if gram is not None]
         gram = grams[0] + grams[1] if len(grams) == 2 else next(iter(grams), None)
-        return Scatter(weight, self.mean + gap * (other.weight / weight), gram, factor)
+        return Scatter(weight, self.mean + gap * (other.weight / weight), gram, remainder)
 
     def root(self) -> Array:
         """A matrix with the same singular values and right vectors as the centred rows."""
         if self.gram is None:
-            return self.factor
+            return self.remainder
         # A constant column has a row of zeros, which a pivot of 1 lets through the factorisation.
         diagonal = self.gram.diagonal()
         constant = 0.0 if diagonal.all() else np.diag(diagonal == 0)
         upper = np.linalg.cholesky(self.gram + constant).T - constant
-        return np.vstack([upper, self.factor]) if len(self.factor) else upper
+        return np.vstack([upper, self.remainder]) if len(self.remainder) else upper
 
 
 def scatter(batch: Batch, seen: Moments) -> Scatter | None:
@@ -72,9 +72,9 @@ def scatter(batch: Batch, seen: Moments) -> Scatter | None:
     centred = centred_rows(
         rows if len(varying) == d else rows[:, varying], weights, seen.mean[varying]
     )
-    factor = np.zeros((len(varying), d))
-    factor[:, varying] = _repaired_root(centred, lengths, unit) * lengths
-    return Scatter(seen.weight, seen.mean, None, factor)
+    remainder = np.zeros((len(varying), d))
+    remainder[:, varying] = _repaired_root(centred, lengths, unit) * lengths
+    return Scatter(seen.weight, seen.mean, None, remainder)
 
 
 def scatter_alone(batch: Batch) -> Scatter | None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dunsup.evaluate.inspection import Inspection
-from dunsup.evaluate.silhouettes import measure_of
+from dunsup.evaluate.silhouettes import metric_of
 from dunsup.kernels.jit import Array
 from dunsup.plot.style import text
 
@@ -44,8 +44,8 @@ def plane_of(found: Inspection) -> Plane:
     rows = found.groups > 0
     values = found.values[rows].astype(float)
     weights = found.weights[rows]
-    measure = measure_of(found.estimator)
-    if measure.name == "euclidean" and values.shape[1] <= 1000:
+    fitted_metric = metric_of(found.estimator)
+    if fitted_metric.name == "euclidean" and values.shape[1] <= 1000:
         mean = np.average(values, 0, weights)
         covariance = (values - mean).T * weights @ (values - mean)
         labels, origin, axes = linear_view(found.estimator, covariance, mean)
@@ -56,10 +56,13 @@ def plane_of(found: Inspection) -> Plane:
     # Classical scaling of some landmark rows, and the rest placed from their dissimilarities.
     marks = np.arange(0, len(values), len(values) // _LANDMARKS + 1)
     squares = (
-        measure.between(values, measure.points(values, found.positions[rows])[marks], 1.0) ** 2
+        fitted_metric.between(
+            values, fitted_metric.points(values, found.positions[rows])[marks], 1.0
+        )
+        ** 2
     )
     centred = squares - squares[marks].mean(axis=0)
     centred = -0.5 * (centred - centred.mean(axis=1, keepdims=True))
     sizes, vectors = np.linalg.eigh(centred[marks])
     points = centred @ (vectors / np.sqrt(np.maximum(sizes, 1e-300)))[:, [-1, -min(2, len(marks))]]
-    return Plane(points, (f"Map of {measure.name} dissimilarities, axis 1", "Axis 2"))
+    return Plane(points, (f"Map of {fitted_metric.name} dissimilarities, axis 1", "Axis 2"))

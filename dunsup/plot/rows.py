@@ -93,7 +93,9 @@ def pairs(model: Any, data: Any = None, columns: Any = None, top: int = 6) -> Fi
 def plain_numbers(found: Inspection) -> list[int]:
     """The numeric columns that are not times, and that vary."""
     spreads = means_and_spreads(found)[1][-1]
-    return [j for j, leaf in enumerate(found.numeric) if leaf.kind == "number" and spreads[j] > 0]
+    return [
+        j for j, feature in enumerate(found.numeric) if feature.kind == "number" and spreads[j] > 0
+    ]
 
 
 def centers(

@@ -29,7 +29,7 @@ def _gaussians(estimator: Any) -> tuple[Array, Array, Array]:
     if not hasattr(estimator, "covariances_"):
         raise TypeError("This plot needs a GaussianMixture, a PCA, or a mean and a covariance.")
     model = estimator._model
-    means = model.means[np.argsort(model.numbers)] * back + model.frame[0, : recipe.width]
+    means = model.means[np.argsort(model.label_of_center)] * back + model.frame[0, : recipe.width]
     slopes = recipe.slopes(means)
     slopes[slopes == 0] = 1
     return (

@@ -40,13 +40,17 @@ def dendrogram(
     `labels` names the rows: a column of `data`, or a sequence. By default, the index.
     """
     estimator = style.having(model, "linkage_matrix_", "a hierarchical clustering")
-    linkage, numbers, k = estimator.linkage_matrix_, estimator._model.numbers, estimator.n_clusters_
+    linkage, label_of_center, k = (
+        estimator.linkage_matrix_,
+        estimator._model.label_of_center,
+        estimator.n_clusters_,
+    )
     n, names = len(linkage) + 1, _names(estimator, data, labels)
     hidden = max(n - max(leaves, min(2 * k, 150)), 0)  # the first merges, which are drawn as leaves
     order, joins = leaf_order(linkage)
     slots = np.empty(2 * n - 1)
     slots[order] = np.append(0, np.cumsum(joins >= hidden))
-    heights, owners = np.zeros(2 * n - 1), np.append(numbers, np.zeros(n - 1, int))
+    heights, owners = np.zeros(2 * n - 1), np.append(label_of_center, np.zeros(n - 1, int))
     lines, colours = [], []
     for step, (a, b) in enumerate(linkage[:, :2].astype(int).tolist()):
         node = n + step

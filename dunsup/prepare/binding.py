@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dunsup.data.encode import UNSEEN, Encoder
-from dunsup.data.select import Leaf, Leaves
+from dunsup.data.select import FeatureColumn, FeatureFinder
 from dunsup.data.source import Chunk, Source
 from dunsup.engine.batch import Batch
 from dunsup.errors import DataError, listed, no_such_column
@@ -18,15 +18,15 @@ from dunsup.prepare.recipe import Cleaned, Recipe
 from dunsup.prepare.weights import WeightedChunks
 
 
-def _find_inputs(recipe: Recipe, source: Source, owner: str) -> list[Leaf]:
-    """The source's leaves for a fitted recipe: by name, or by position where one side has none."""
-    leaves = Leaves(source)
+def _find_inputs(recipe: Recipe, source: Source, owner: str) -> list[FeatureColumn]:
+    """The source's features for a fitted recipe: by name, or by position where one side has none."""
+    features = FeatureFinder(source)
     names: Sequence[str] = recipe.inputs
     if recipe.array_width is not None or not source.named:
         named = recipe.array_width is not None and source.named
         if not (named and all(name in source.roles for name in names)):
             data = [column for column, role in source.roles.items() if role == "data"]
-            have = [name for column in data for name in leaves.of(column)]
+            have = [name for column in data for name in features.of(column)]
             if len(have) != (expected := recipe.array_width or len(names)):
                 raise DataError(
                     f"X has {len(have)} features, but {owner} is expecting {expected} features as input."
@@ -40,26 +40,26 @@ def _find_inputs(recipe: Recipe, source: Source, owner: str) -> list[Leaf]:
             names = [have[int(name[1:])] for name in names] if recipe.array_width else have
     found = []
     for name, own, kind in zip(names, recipe.inputs, recipe.kinds, strict=True):
-        if (leaf := leaves.find(name)) is None:
-            _check_length(recipe, leaves.find(f"{name.rpartition('[')[0]}[0]"))
+        if (feature := features.find(name)) is None:
+            _check_length(recipe, features.find(f"{name.rpartition('[')[0]}[0]"))
             raise no_such_column(
                 name, list(source.roles), "the columns that the model was fitted on"
             )
-        if leaf.element is not None:
-            _check_length(recipe, leaf)
+        if feature.element is not None:
+            _check_length(recipe, feature)
         if own not in recipe.levels:
             check_kind(
-                source, leaf, ("time",) if kind == "time" else ("number", "boolean"), fitted=True
+                source, feature, ("time",) if kind == "time" else ("number", "boolean"), fitted=True
             )
-        found.append(leaf)
+        found.append(feature)
     return found
 
 
-def _check_length(recipe: Recipe, leaf: Leaf | None) -> None:
-    if leaf and leaf.length != recipe.vectors.get(leaf.vector, leaf.length):
+def _check_length(recipe: Recipe, feature: FeatureColumn | None) -> None:
+    if feature and feature.length != recipe.vectors.get(feature.vector, feature.length):
         raise DataError(
-            f"Column {leaf.vector!r} holds vectors of length {leaf.length}, and the model was "
-            f"fitted on length {recipe.vectors[leaf.vector]}."
+            f"Column {feature.vector!r} holds vectors of length {feature.length}, and the model was "
+            f"fitted on length {recipe.vectors[feature.vector]}."
         )
 
 
@@ -75,8 +75,8 @@ class Binding(NamedTuple):
         cleaned = self.recipe.clean(encoded, usable)
         for j in self.recipe.one_hot if self.recipe.unknown == "error" else ():
             unseen = np.flatnonzero(encoded[:, j] == UNSEEN)
-            if unseen.size and cleaned.kept is not None:
-                unseen = np.intersect1d(unseen, cleaned.kept)
+            if unseen.size and cleaned.usable_rows is not None:
+                unseen = np.intersect1d(unseen, cleaned.usable_rows)
             if unseen.size:
                 value = self.encoder.unseen_value(chunk, self.encoder.names[j], int(unseen[0]))
                 known = self.recipe.levels[self.recipe.inputs[j]].to_pylist()
@@ -88,11 +88,11 @@ class Binding(NamedTuple):
         return cleaned
 
 
-def encoder_for(recipe: Recipe, leaves: Sequence[Leaf], extra: Sequence[str]) -> Encoder:
-    """The encoder of a source's leaves, which stand for the recipe's inputs in order."""
-    pairs = zip(leaves, recipe.inputs, strict=True) if recipe.levels else ()
-    levels = {leaf.name: recipe.levels[own] for leaf, own in pairs if own in recipe.levels}
-    return Encoder(leaves, levels, extra)
+def encoder_for(recipe: Recipe, features: Sequence[FeatureColumn], extra: Sequence[str]) -> Encoder:
+    """The encoder of a source's features, which stand for the recipe's inputs in order."""
+    pairs = zip(features, recipe.inputs, strict=True) if recipe.levels else ()
+    levels = {feature.name: recipe.levels[own] for feature, own in pairs if own in recipe.levels}
+    return Encoder(features, levels, extra)
 
 
 # Matching columns costs more than scoring a few rows, and most callers repeat one layout.
@@ -118,8 +118,10 @@ class BatchReader:
     def __call__(self, part: Any, block: int) -> Iterator[Batch]:
         for chunk, weights, start in self.chunks(part):
             usable = None if weights is None else weights > 0
-            values, kept, missing = self.binding.clean(chunk, usable)
-            if weights is not None and kept is not None:
-                weights = weights[kept]
+            values, usable_rows, missing = self.binding.clean(chunk, usable)
+            if weights is not None and usable_rows is not None:
+                weights = weights[usable_rows]
             weightless = 0 if usable is None else len(usable) - np.count_nonzero(usable)
-            yield Batch(values, weights, block, start, len(chunk), kept, missing, int(weightless))
+            yield Batch(
+                values, weights, block, start, len(chunk), usable_rows, missing, int(weightless)
+            )

@@ -67,8 +67,10 @@ class _Matches:
 
     def merge(self, other: Self) -> "_Matches":
         hashes = np.append(self.hashes, other.hashes)
-        kept = _occurrence(hashes) < self.most[hashes].to_numpy()
-        return _Matches(_joined([self.table, other.table]).filter(kept), hashes[kept], self.most)
+        usable_rows = _occurrence(hashes) < self.most[hashes].to_numpy()
+        return _Matches(
+            _joined([self.table, other.table]).filter(usable_rows), hashes[usable_rows], self.most
+        )
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,15 @@ class _WithValues:
 
     def __call__(self, part: Any, block: int) -> Iterator[Digest]:
         for chunk, weights, _ in self.chunks(part):
-            values, kept, _ = self.binding.clean(chunk, None if weights is None else weights > 0)
+            values, usable_rows, _ = self.binding.clean(
+                chunk, None if weights is None else weights > 0
+            )
             hashes = _hashes(values)
             rows = np.flatnonzero(np.isin(hashes, self.most.index))
             rows = rows[_occurrence(hashes[rows]) < self.most[hashes[rows]].to_numpy()]
-            table = _picked(chunk, rows if kept is None else kept[rows], self.chunks.columns)
+            table = _picked(
+                chunk, rows if usable_rows is None else usable_rows[rows], self.chunks.columns
+            )
             yield Digest(
                 len(chunk), _Matches(table, hashes[rows], self.most) if len(rows) else None
             )

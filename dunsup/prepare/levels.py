@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dunsup.data.encode import Encoder, as_levels, comparable
-from dunsup.data.select import Leaf, field_of
+from dunsup.data.select import FeatureColumn, field_of
 from dunsup.data.source import as_table
 from dunsup.engine.batch import Digest
 from dunsup.errors import DataError
@@ -54,14 +54,14 @@ class LevelReader:
     """Finds the levels in the rows that a fit will use."""
 
     chunks: WeightedChunks
-    leaves: Sequence[Leaf]
+    features: Sequence[FeatureColumn]
     limits: Sequence[int]
     others: Encoder | None  # the other features, when a gap in any drops the row
 
     def __call__(self, part: Any, block: int) -> Iterator[Digest]:
         for chunk, weights, _ in self.chunks(part):
             table = as_table(chunk, self.chunks.columns)
-            columns = [field_of(table[leaf.column], leaf.path) for leaf in self.leaves]
+            columns = [field_of(table[feature.column], feature.path) for feature in self.features]
             usable = None if weights is None else weights > 0
             if self.others is not None:
                 gaps: Any = np.isnan(self.others(table.select(self.others.columns))).any(axis=1)
@@ -69,10 +69,10 @@ class LevelReader:
                     gaps |= column.is_null(nan_is_null=True).to_numpy()
                 usable = ~gaps if usable is None else usable & ~gaps
             found = []
-            for leaf, most, column in zip(self.leaves, self.limits, columns, strict=True):
+            for feature, most, column in zip(self.features, self.limits, columns, strict=True):
                 column = column if usable is None else column.filter(usable)
                 column = comparable(column)
                 pieces = [as_levels(pc.unique(piece)).drop_null() for piece in column.chunks]
-                distinct = Levels(leaf.name, most, tuple(pieces))
-                found.append(Levels(leaf.name, most, (distinct.distinct(),)))
+                distinct = Levels(feature.name, most, tuple(pieces))
+                found.append(Levels(feature.name, most, (distinct.distinct(),)))
             yield Digest(len(chunk), tuple(found))

@@ -26,7 +26,7 @@ class Cleaned(NamedTuple):
     """The usable rows of a matrix."""
 
     values: Array
-    kept: Array | None  # their row numbers, if any row was left out
+    usable_rows: Array | None  # their row numbers, if any row was left out
     missing: Array | None  # (inputs + 1,) missing values by input, then rows with any
 
 
@@ -105,11 +105,11 @@ class Recipe:
         missing = None
         if not all_finite(values):
             values, usable, missing = self._without_missing(values, usable)
-        kept = None if usable is None or usable.all() else np.flatnonzero(usable)
-        if kept is not None:
-            values = taken(values, kept)
+        usable_rows = None if usable is None or usable.all() else np.flatnonzero(usable)
+        if usable_rows is not None:
+            values = taken(values, usable_rows)
         values = self._expanded(self._tamed(values))
-        return Cleaned(self._normalized(values) if self.normalize else values, kept, missing)
+        return Cleaned(self._normalized(values) if self.normalize else values, usable_rows, missing)
 
     def _without_missing(self, values: Array, usable: Array | None) -> tuple[Array, Array, Array]:
         usable = np.ones(len(values), bool) if usable is None else usable.copy()

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from dunsup.data.encode import Encoder
 from dunsup.data.frames import FrameSource
-from dunsup.data.select import Leaves
+from dunsup.data.select import FeatureFinder
 from dunsup.data.source import Source
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.engine.merging import Summariser
@@ -66,54 +66,54 @@ class Training:
         self.warnings: list[Warning] = []
         self._options, self._surveyed = options, False
         self._scale = typing is None and options.scale  # Gower has ranges of its own
-        self._pilot: Sample | None = None
-        finder = Leaves(source)
+        self._first_sample: Sample | None = None
+        finder = FeatureFinder(source)
         self._weights = Weights(source, sample_weight)
-        self.leaves = choose_features(finder, options, self._weights.columns)
-        self.recipe = first_recipe(finder, self.leaves, options, typing)
+        self.features = choose_features(finder, options, self._weights.columns)
+        self.recipe = first_recipe(finder, self.features, options, typing)
         self.rows, self._chunks = self._open()
         self._learn(finder)
 
     def _open(self, width: int = 1) -> tuple[Rows, WeightedChunks]:
         """Before the levels are known, an encoder can say what to read, but cannot encode it."""
-        pairs = zip(self.leaves, self.recipe.kinds, strict=True)
-        coded = {leaf.name: None for leaf, kind in pairs if kind == "category"}
-        self._encoder = Encoder(self.leaves, coded, self._weights.columns)
+        pairs = zip(self.features, self.recipe.kinds, strict=True)
+        coded = {feature.name: None for feature, kind in pairs if kind == "category"}
+        self._encoder = Encoder(self.features, coded, self._weights.columns)
         return self._weights.open(self._encoder.request(width))
 
     def _read_cleaned(self, cache: bool = False) -> None:
         """Have the next passes read by the recipe as it now stands."""
         if self.recipe.levels:
-            self._encoder = encoder_for(self.recipe, self.leaves, self._weights.columns)
+            self._encoder = encoder_for(self.recipe, self.features, self._weights.columns)
         self.dtype = np.dtype(self._encoder.dtype)
         row_bytes = self.recipe.width * self.dtype.itemsize + 8 * self.weighted
         reader = BatchReader(self._chunks, Binding(self.recipe, self._encoder))
         self.rows.read_with(reader, row_bytes if cache else 0)
 
-    def _learn(self, finder: Leaves) -> None:
+    def _learn(self, finder: FeatureFinder) -> None:
         options = self._options
         self._learn_levels()
-        if self.recipe.width > 2 * len(self.leaves):  # dummies would outgrow the batches
+        if self.recipe.width > 2 * len(self.features):  # dummies would outgrow the batches
             passes = self.rows.passes
             self.rows, self._chunks = self._open(self.recipe.width)
             self.rows.passes += passes
         if options.missing == "mean":
             self._read_cleaned()
-            sums, weights, weightless = self.rows.fold(statistics.present_sums, "Finding means")
+            sums, weights, weightless = self.rows.reduce(statistics.present_sums, "Finding means")
             self._require_rows(sum(self.rows.lengths) > weightless, weightless)
             self.recipe = statistics.with_fill(self.recipe, sums, weights)
         if options.log is not None:
             self.recipe = replace(
-                self.recipe, logged=finder.positions(self.leaves, options.log, "log")
+                self.recipe, logged=finder.positions(self.features, options.log, "log")
             )
         if options.clip is not None:
             size = min(1_000_000, max(20_000, (1 << 23) // self.recipe.width))
-            self._look("Finding quantiles", pilot=size)
+            self._look("Finding quantiles", first_sample=size)
             self.recipe = statistics.with_bounds(self.recipe, self.sample(size), options.clip)
         if options.column_weights:
-            weights = np.ones(len(self.leaves))
+            weights = np.ones(len(self.features))
             for name, weight in options.column_weights.items():
-                weights[list(finder.positions(self.leaves, name, "column_weights"))] = weight
+                weights[list(finder.positions(self.features, name, "column_weights"))] = weight
             self.recipe = replace(self.recipe, multiplier=weights[self.recipe.origins])
         if options.normalize:
             if options.scale:
@@ -124,13 +124,13 @@ class Training:
     def _learn_levels(self) -> None:
         recipe = self.recipe
         wanted = [j for j, kind in enumerate(recipe.kinds) if kind == "category"]
-        others = [leaf for j, leaf in enumerate(self.leaves) if j not in wanted]
+        others = [feature for j, feature in enumerate(self.features) if j not in wanted]
         wanted = [j for j in wanted if recipe.inputs[j] not in recipe.levels]
         if not wanted:
             return
         limits = [MOST_ONE_HOT_LEVELS if j in recipe.one_hot else MOST_LEVELS for j in wanted]
         gaps = Encoder(others, {}) if recipe.missing == "drop" else None
-        reader = LevelReader(self._chunks, [self.leaves[j] for j in wanted], limits, gaps)
+        reader = LevelReader(self._chunks, [self.features[j] for j in wanted], limits, gaps)
         found = {
             each.name: each.distinct().sort() for each in self.rows.digest(reader, "Finding levels")
         }
@@ -158,37 +158,43 @@ class Training:
         )
 
     def _look(
-        self, label: str, rider: Rider | None = None, pilot: int = 0, cache: bool = False
+        self, label: str, rider: Rider | None = None, first_sample: int = 0, cache: bool = False
     ) -> Any:
         """One pass that finds the moments, checks the rows and, if it can, draws a sample."""
         self._read_cleaned(cache)
         most = self.rows.most_rows
         draw = None
-        if pilot and most is not None and (most <= pilot or not self.weighted):
-            draw = uniform_sampler(pilot, most, most, self.seed)
-        seen, missing, weightless, carried, drawn = self.rows.fold(_Survey(rider, draw), label)
+        if first_sample and most is not None and (most <= first_sample or not self.weighted):
+            draw = uniform_sampler(first_sample, most, most, self.seed)
+        seen, missing, weightless, carried, drawn = self.rows.reduce(_Survey(rider, draw), label)
         if missing is not None and missing.any() and self.recipe.missing == "error":
-            absent = [leaf.column for leaf, n in zip(self.leaves, missing, strict=False) if n]
+            absent = [
+                feature.column for feature, n in zip(self.features, missing, strict=False) if n
+            ]
             raise self.recipe.missing_error(missing, self.source.why_missing(absent))
         self._require_rows(seen is not None, weightless, missing)
         statistics.check_magnitudes(self.recipe, seen)
-        self.moments, self._pilot = seen, drawn and drawn.sample()
+        self.moments, self._first_sample = seen, drawn and drawn.sample()
         self.n_dropped = sum(self.rows.lengths) - weightless - seen.rows
         self._weightless = weightless
         return carried
 
     def survey(
-        self, rider: Rider | None = None, pilot: int = 0, cache: bool = True, compare: bool = True
+        self,
+        rider: Rider | None = None,
+        first_sample: int = 0,
+        cache: bool = True,
+        compare: bool = True,
     ) -> Any:
         """Finish the recipe in one pass, and return the merged summary of `rider`.
 
-        `pilot` is the size of the first `sample` that will be asked for, and `cache` says that
+        `first_sample` is the size of the first `sample` that will be asked for, and `cache` says that
         more passes will follow. `compare` warns if one column's units would decide the result.
         """
         if self._surveyed:  # several fits can share one training
             return None
         self._surveyed = True
-        carried = self._look("Reading", rider, pilot, cache)
+        carried = self._look("Reading", rider, first_sample, cache)
         options = self._options
         if self._scale and not options.normalize:
             self.recipe = statistics.with_scales(self.recipe, self.moments, options.scale)
@@ -218,12 +224,12 @@ class Training:
 
     def sample(self, size: int) -> Sample:
         """Up to `size` rows, with chances in proportion to weight. It takes a pass if it must."""
-        pilot, seen = self._pilot, self.moments
-        enough = pilot is not None and seen.rows > size and pilot.size >= 0.75 * size
-        if pilot is None or not (pilot.complete or enough):
+        first_sample, seen = self._first_sample, self.moments
+        enough = first_sample is not None and seen.rows > size and first_sample.size >= 0.75 * size
+        if first_sample is None or not (first_sample.complete or enough):
             draw: Sampler = uniform_sampler(size, seen.rows, seen.weight, self.seed)
-            pilot = self._pilot = self.rows.fold(draw, "Sampling").sample()
-        return pilot.head(size)
+            first_sample = self._first_sample = self.rows.reduce(draw, "Sampling").sample()
+        return first_sample.head(size)
 
     def original_rows(self, places: Array, cleaned: Array) -> pd.DataFrame:
         """The feature columns, as the input has them, of the `cleaned` rows at (m, 2) sorted places.
@@ -231,11 +237,13 @@ class Training:
         Their index is a pandas frame's own, or else their positions. If `cleaned` has no columns,
         neither has the result.
         """
-        columns = list(dict.fromkeys(leaf.column for leaf in self.leaves)) if cleaned.size else []
+        columns = (
+            list(dict.fromkeys(feature.column for feature in self.features)) if cleaned.size else []
+        )
         source, positions = self.source, self.rows.positions(places)
         if isinstance(source, FrameSource) and not source.lazy:
             return source.rows_at(positions, columns)
-        stored = {(leaf.name == leaf.column, leaf.type.id) for leaf in self.leaves}
+        stored = {(feature.name == feature.column, feature.type.id) for feature in self.features}
         is_same = stored == {(True, pa.from_numpy_dtype(cleaned.dtype).id)}
         if not columns or (is_same and self.recipe.keeps_values):
             return pd.DataFrame(cleaned, positions, columns, copy=False)

@@ -14,7 +14,7 @@ from dunsup.data.source import Chunk, Opener, Request, Source, as_table
 from dunsup.data.vectors import floats
 from dunsup.engine.batch import Digest
 from dunsup.engine.passes import Blocks, Rows
-from dunsup.engine.visits import ReadAhead
+from dunsup.engine.tasks import ReadAhead
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
 

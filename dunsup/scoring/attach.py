@@ -13,7 +13,7 @@ from dunsup.data.arrays import DaskArraySource
 from dunsup.data.conversion import converted
 from dunsup.data.frames import FrameSource
 from dunsup.data.kinds import is_text, kind_of
-from dunsup.data.select import leaves_of, match_columns
+from dunsup.data.select import features_of, match_columns
 from dunsup.data.source import Chunk, Opener, Source, as_table
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
@@ -111,7 +111,7 @@ def _others(chain: Chain, source: Source) -> list[str]:
         if column not in chain.columns
         or (
             kind_of(source.type_of(column)) == "struct"
-            and not chain.features >= {leaf.name for leaf in leaves_of(source, column)}
+            and not chain.features >= {feature.name for feature in features_of(source, column)}
         )
     ]
 

@@ -23,7 +23,7 @@ def numbered(stem: str, count: int, first: int = 0) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Output:
+class ResultColumns:
     """One result per row if `names` is a text, and else a matrix with those columns."""
 
     names: str | Sequence[str]
@@ -51,7 +51,7 @@ class Step:
     owner: str
     recipe: Recipe
     function: Callable[[Array], Any]
-    outputs: tuple[Output, ...]
+    outputs: tuple[ResultColumns, ...]
 
 
 class Chain:
@@ -63,7 +63,9 @@ class Chain:
         for step in steps:
             binding = bind(step.recipe, source, step.owner)
             self._bindings.append(binding)
-            self.outputs = [Output(o.names, o.dtype or binding.encoder.dtype) for o in step.outputs]
+            self.outputs = [
+                ResultColumns(o.names, o.dtype or binding.encoder.dtype) for o in step.outputs
+            ]
             if step is not steps[-1]:
                 first = self.outputs[0]
                 source = TableSource(as_table(np.empty(first.shape(0), first.dtype), first.columns))
@@ -75,7 +77,7 @@ class Chain:
 
     @property
     def features(self) -> frozenset[str]:
-        """The source's leaves that the first step reads."""
+        """The source's features that the first step reads."""
         return frozenset(self._bindings[0].encoder.names)
 
     def request(self) -> Request:
@@ -116,7 +118,7 @@ def _floats_in(type_: pa.DataType) -> int:
 
 
 def _apply(step: Step, binding: Binding, chunk: Chunk) -> list[Array]:
-    values, kept, missing = binding.clean(chunk)
+    values, usable_rows, missing = binding.clean(chunk)
     if missing is not None and missing.any() and step.recipe.missing == "error":
         raise step.recipe.missing_error(missing, at_least=True)
     found = step.function(values) if len(values) else [np.empty(o.shape(0)) for o in step.outputs]
@@ -125,9 +127,9 @@ def _apply(step: Step, binding: Binding, chunk: Chunk) -> list[Array]:
         step.outputs, [found] if isinstance(found, np.ndarray) else found, strict=True
     ):
         result = result.astype(output.dtype or binding.encoder.dtype, copy=False)
-        if kept is not None:
+        if usable_rows is not None:
             blank = DROPPED if result.dtype.kind == "f" else -1
             whole = np.full(output.shape(len(chunk)), blank, result.dtype)
-            whole[kept], result = result, whole
+            whole[usable_rows], result = result, whole
         results.append(result)
     return results

@@ -20,7 +20,7 @@ from dunsup.engine.resources import require_memory
 from dunsup.engine.scheduling import active_client
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import joined, pooled
-from dunsup.scoring.chain import Chain, Output
+from dunsup.scoring.chain import Chain, ResultColumns
 
 
 def row_results(chain: Chain, source: Source) -> Any:
@@ -72,7 +72,7 @@ def joined_results(chain: Chain, chunks: Iterator[Chunk]) -> list[Array]:
     return list(map(joined, pieces))
 
 
-def as_pandas(output: Output, values: Array, index: Any) -> Any:
+def as_pandas(output: ResultColumns, values: Array, index: Any) -> Any:
     """A Series or a DataFrame that shares the values' memory."""
     if isinstance(output.names, str):
         return pd.Series(values, index, name=output.names, copy=False)

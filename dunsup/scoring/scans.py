@@ -29,7 +29,7 @@ def scan(
     binding = bind(recipe, source, owner, weights.columns)
     rows, chunks = weights.open(binding.encoder.request(recipe.width))
     rows.read_with(BatchReader(chunks, binding))
-    summary, missing = rows.fold(Together([summarise, attrgetter("missing")]), label)
+    summary, missing = rows.reduce(Together([summarise, attrgetter("missing")]), label)
     if missing is not None and missing.any() and recipe.missing == "error":
         raise recipe.missing_error(missing)
     return summary

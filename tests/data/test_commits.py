@@ -18,7 +18,7 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 
 import dunsup as du
 from dunsup.data import commits, output
-from dunsup.data.formats.delta_output import DeltaOutput
+from dunsup.data.formats.delta_output import DeltaTarget
 from tests.helpers import ABC, ROOT, contents, rows_of, write_lake
 
 pytestmark = pytest.mark.filterwarnings(
@@ -42,7 +42,7 @@ def target(request, tmp_path):
 def together(monkeypatch, writes):
     """Run writes that all reach their commit before any makes it. Gives each one's error."""
     barrier = threading.Barrier(len(writes), timeout=30)
-    for kind in (output.ParquetOutput, DeltaOutput):
+    for kind in (output.ParquetTarget, DeltaTarget):
         monkeypatch.setattr(
             kind, "commit", lambda *a, commit=kind.commit: (barrier.wait(), commit(*a))
         )

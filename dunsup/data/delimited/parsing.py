@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from dunsup.data.dataset import Dataset
 from dunsup.data.delimited.blocks import TextBlock, parse_block, text_blocks
 from dunsup.data.delimited.columns import typed_column
-from dunsup.data.drift import common_type
 from dunsup.data.files import File
 from dunsup.data.kinds import is_text, kind_of
+from dunsup.data.promotion import common_type
 from dunsup.engine.threads import in_threads_streaming
 from dunsup.errors import DataError
 

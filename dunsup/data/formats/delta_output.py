@@ -21,7 +21,7 @@ from dunsup.data.formats.delta import (
     using_deltalake,
 )
 from dunsup.data.kinds import is_bytes, is_text, map_fields, storage_type, value_type
-from dunsup.data.output import Output
+from dunsup.data.output import Target
 from dunsup.data.parts import Part, PartWriter
 from dunsup.data.storage import entries, is_local, make_folder
 from dunsup.errors import DataError
@@ -64,7 +64,7 @@ def _spelled(keys: dict[str, str | None], schema: pa.Schema) -> dict[str, str | 
     }
 
 
-class DeltaOutput(Output):
+class DeltaTarget(Target):
     """Old rows stay in earlier versions of the table, until it is vacuumed."""
 
     def _inspect(self) -> None:

@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 
 from distributed import Client, Security
 
-from dunsup.clusters.launchers import LAUNCHERS, Settings, security_of
-from dunsup.clusters.settings import read_settings
 from dunsup.data.storage import shown
+from dunsup.deploy.launchers import LAUNCHERS, Settings, security_of
+from dunsup.deploy.settings import read_settings
 
 _CONNECT_SECONDS = 15
 

@@ -6,26 +6,28 @@ import numpy as np
 
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.measure import Measure
+from dunsup.pairwise.fitted_metric import FittedMetric
 
 
 @dataclass(frozen=True)
-class Anchors:
+class LabelledPoints:
     """Points stay in the order that they were fitted in, so that ties break as they did then."""
 
-    measure: Measure
+    fitted_metric: FittedMetric
     points: Array  # (m, d)
-    numbers: Array  # (m,) the label of each
+    label_of_center: Array  # (m,) the label of each
     masses: Array | None = None  # (m,) the weight of the rows nearest to each
 
-    def fits(self, d: int) -> bool:
+    def shapes_match(self, d: int) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
-        return len(self.points) == len(self.numbers) > 0 and self.measure.fits(d, self.points)
+        return len(self.points) == len(
+            self.label_of_center
+        ) > 0 and self.fitted_metric.shapes_match(d, self.points)
 
     def matches(self, rows: Array) -> tuple[Array, Array]:
         """(n,) labels, and (n,) dissimilarities to the nearest point."""
-        nearest, gaps = self.measure.closest(rows, self.points)
-        return np.append(self.numbers, -1).take(nearest), gaps
+        nearest, gaps = self.fitted_metric.closest(rows, self.points)
+        return np.append(self.label_of_center, -1).take(nearest), gaps
 
     def labels(self, rows: Array) -> Array:
         """(n,)."""
@@ -33,7 +35,7 @@ class Anchors:
 
     def distances(self, rows: Array) -> Array:
         """(n, m) to every point, in the order of their labels."""
-        return self.measure.between(rows, self.points[np.argsort(self.numbers)])
+        return self.fitted_metric.between(rows, self.points[np.argsort(self.label_of_center)])
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Tally:
     The last column is for rows that compare with no point.
     """
 
-    measure: Measure
+    fitted_metric: FittedMetric
     points: Array
     nearest: RowBuffer | None = None
 
@@ -51,7 +53,7 @@ class Tally:
         m = len(self.points)
         if not len(batch.values):
             return np.zeros((2, m + 1))
-        nearest, gaps = self.measure.closest(batch.values, self.points)
+        nearest, gaps = self.fitted_metric.closest(batch.values, self.points)
         if self.nearest is not None:
             self.nearest.put(batch, nearest)
         weights, places = batch.given_weights, nearest.astype(np.intp) + 1

@@ -9,7 +9,7 @@ from dunsup.kernels import pairwise
 from dunsup.kernels.columns import all_finite
 from dunsup.kernels.jit import Array
 from dunsup.kernels.nearest import nearest_squares
-from dunsup.kernels.pairwise import Formula, Ruler
+from dunsup.kernels.pairwise import Formula, KernelMetric
 
 FORMULAS = {
     "euclidean": Formula.EUCLIDEAN,
@@ -24,7 +24,7 @@ FORMULAS = {
 
 
 @dataclass(frozen=True)
-class Measure:
+class FittedMetric:
     """Dissimilarities from cleaned rows to points.
 
     A point is a cleaned row too. With "precomputed", a row holds its dissimilarities to the
@@ -37,7 +37,7 @@ class Measure:
     weights: Array | None = None  # (d,) for Gower
     asymmetric: Array | None = None  # (d,) for Gower
 
-    def fits(self, d: int, points: Array) -> bool:
+    def shapes_match(self, d: int, points: Array) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
         arrays = (self.shift, self.factor, self.weights, self.asymmetric)
         width = 1 if self.name == "precomputed" else d
@@ -47,19 +47,27 @@ class Measure:
         """These rows as points."""
         return positions[:, None] if self.name == "precomputed" else values
 
-    def for_kernels(self, *arrays: Array, empty: float = np.nan) -> tuple[Ruler, list[Array]]:
+    def for_kernels(
+        self, *arrays: Array, empty: float = np.nan
+    ) -> tuple[KernelMetric, list[Array]]:
         """The kernels' ruler, and rows in the form that it applies to."""
         formula = FORMULAS[self.name]
         if self.name not in ("cosine", "correlation", "binary"):
-            ruler = Ruler(formula, self.shift, self.factor, self.weights, self.asymmetric, empty)
-            return ruler, list(arrays)
+            kernel_metric = KernelMetric(
+                formula, self.shift, self.factor, self.weights, self.asymmetric, empty
+            )
+            return kernel_metric, list(arrays)
         placed = [(rows - self.shift) * self.factor for rows in arrays]
         if self.name == "binary":
             d = len(self.shift)
-            ruler = Ruler(formula, np.zeros(d), np.ones(d), None, np.ones(d, bool), 0.0)
-            return ruler, [(rows != 0).astype(float) for rows in placed]
+            kernel_metric = KernelMetric(
+                formula, np.zeros(d), np.ones(d), None, np.ones(d, bool), 0.0
+            )
+            return kernel_metric, [(rows != 0).astype(float) for rows in placed]
         d = len(self.shift) + 1
-        return Ruler(formula, np.zeros(d), np.ones(d)), [self._directions(rows) for rows in placed]
+        return KernelMetric(formula, np.zeros(d), np.ones(d)), [
+            self._directions(rows) for rows in placed
+        ]
 
     def _directions(self, rows: Array) -> Array:
         """Unit rows. One with no direction gets an axis of its own, at distance 1 from the rest."""
@@ -73,8 +81,8 @@ class Measure:
         """(n, m) dissimilarities, with `empty` for a pair that has no column in common."""
         if self.name == "precomputed":
             return rows.take(points[:, 0], axis=1)
-        ruler, (rows, points) = self.for_kernels(rows, points, empty=empty)
-        return pairwise.to_points(ruler, rows, points)
+        kernel_metric, (rows, points) = self.for_kernels(rows, points, empty=empty)
+        return pairwise.to_points(kernel_metric, rows, points)
 
     def closest(self, rows: Array, points: Array) -> tuple[Array, Array]:
         """(n,) each row's nearest point and (n,) how far it is, or -1 and NaN if none compares."""
@@ -84,11 +92,11 @@ class Measure:
         if self.name == "euclidean":
             labels, squares = nearest_squares(rows, points.astype(float, copy=False), self.factor)
             return labels, np.sqrt(squares)
-        ruler, (placed, targets) = self.for_kernels(rows, points)
-        if ruler.formula == Formula.HALF_SQUARES:
-            labels, squares = nearest_squares(placed, targets, ruler.factor)
+        kernel_metric, (placed, targets) = self.for_kernels(rows, points)
+        if kernel_metric.formula == Formula.HALF_SQUARES:
+            labels, squares = nearest_squares(placed, targets, kernel_metric.factor)
             return labels, squares / 2
-        labels, gaps = pairwise.closest(ruler, placed, targets)
+        labels, gaps = pairwise.closest(kernel_metric, placed, targets)
         if self.name == "gower":
             self._find_twins(rows, points, labels, gaps)
         return labels, gaps
@@ -114,5 +122,5 @@ class Measure:
             shares = np.zeros((len(points), k))
             np.put_along_axis(shares, labels, weights, axis=1)
             return np.asarray((self.between(rows, points) @ shares).T)
-        ruler, (rows, points) = self.for_kernels(rows, points, empty=1.0)
-        return pairwise.sums_by_label(ruler, rows, points, labels, weights, k)
+        kernel_metric, (rows, points) = self.for_kernels(rows, points, empty=1.0)
+        return pairwise.sums_by_label(kernel_metric, rows, points, labels, weights, k)

@@ -12,12 +12,12 @@ from dunsup.data.source import Source
 from dunsup.errors import DataError, check_count
 from dunsup.kernels.memory import joined
 from dunsup.pairwise.draws import Draw, agreements, draws_from
+from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, incomparable_pairs
-from dunsup.pairwise.measure import Measure
 from dunsup.pairwise.metrics import (
     check_metric,
     compares_units,
-    measure_for,
+    fit_metric,
     metric_name,
     typing_of,
 )
@@ -41,7 +41,7 @@ n_draws : int or "auto"
 class Drawn(NamedTuple):
     """The samples of a fit."""
 
-    measure: Measure
+    fitted_metric: FittedMetric
     draws: list[Draw]
     pool: Draw  # the rows that they were drawn from
     exact: bool
@@ -70,7 +70,7 @@ class SampledClusterer(Clusterer):
         """What solving n rows of d features takes, for each cell of their square matrix."""
         return 8
 
-    def _solve(self, measure: Measure, draw: Draw, seed: int) -> Any:
+    def _solve(self, fitted_metric: FittedMetric, draw: Draw, seed: int) -> Any:
         """A model of one draw. It has `labels(rows)`."""
         raise NotImplementedError
 
@@ -139,30 +139,30 @@ class SampledClusterer(Clusterer):
         size, draws = self._plan(training.rows.most_rows)
         if training.rows.blocks.exact and self.missing == "error":  # refuse before any pass
             self._check_size(size, training.recipe.width)
-        training.survey(pilot=pool_size(size, draws), compare=compares_units(self.metric))
+        training.survey(first_sample=pool_size(size, draws), compare=compares_units(self.metric))
         check_enough_rows(self._clusters(), training)
         size, draws = self._plan(training.moments.rows)
         self._check_size(size, training.recipe.width)
         exact = size == training.moments.rows
         sample = training.sample(pool_size(size, draws))
-        measure = measure_for(self.metric, training)
-        pool = Draw.of(sample, measure, training.rows)
-        if measure.name == "precomputed":
-            _check_matrix(training, measure, pool)
+        fitted_metric = fit_metric(self.metric, training)
+        pool = Draw.of(sample, fitted_metric, training.rows)
+        if fitted_metric.name == "precomputed":
+            _check_matrix(training, fitted_metric, pool)
         found = [pool] if exact else draws_from(pool, size, draws, training.seed)
-        if apart := incomparable_pairs(measure, found[0].values):
+        if apart := incomparable_pairs(fitted_metric, found[0].values):
             training.warn(
                 f"{apart:,} pair(s) among {size:,} rows have no column in common, and were taken to be "
                 "as far apart as can be (1). Add a column that is seldom missing, or use missing='drop'."
             )
-        return Drawn(measure, found, pool, exact)
+        return Drawn(fitted_metric, found, pool, exact)
 
     def _fit(self, training: Training) -> Fitted:
         return self._fit_drawn(training, self._draw(training))
 
     def _fit_drawn(self, training: Training, drawn: Drawn) -> Fitted:
         models = [
-            self._solve(drawn.measure, draw, training.seed + j)
+            self._solve(drawn.fitted_metric, draw, training.seed + j)
             for j, draw in enumerate(drawn.draws)
         ]
         return self._conclude(training, drawn, models)
@@ -174,7 +174,7 @@ class SampledClusterer(Clusterer):
         medoids, m = fitted.pop("medoids_", None), len(sample.places)
         both = [sample] if medoids is None else [sample, medoids]
         # The rows of a precomputed matrix are too wide to keep.
-        width = 0 if drawn.measure.name == "precomputed" else None
+        width = 0 if drawn.fitted_metric.name == "precomputed" else None
         places = joined([d.places for d in both])
         values = joined([d.values[:, :width] for d in both])
         positions = training.rows.positions(places)
@@ -213,7 +213,7 @@ class SampledClusterer(Clusterer):
         return tags
 
 
-def _check_matrix(training: Training, measure: Measure, pool: Draw) -> None:
+def _check_matrix(training: Training, fitted_metric: FittedMetric, pool: Draw) -> None:
     rows, width = sum(training.rows.lengths), training.recipe.width
     if rows != width:
         raise DataError(
@@ -224,7 +224,7 @@ def _check_matrix(training: Training, measure: Measure, pool: Draw) -> None:
             f"Negative values in data: a dissimilarity is {least:.3g}, and none may be below 0."
         )
     some = pool.take(np.arange(0, len(pool.values), len(pool.values) // 500 + 1))
-    matrix = measure.between(some.values, some.points)
+    matrix = fitted_metric.between(some.values, some.points)
     if max(np.abs(matrix - matrix.T).max(), np.diag(matrix).max()) > 1e-5 * matrix.max():
         raise DataError(
             "A precomputed matrix must be symmetric, with zeros on its diagonal. If it holds "
