@@ -23,6 +23,9 @@ resource:
                    --tls-ca-file, /tls/ca.pem, --tls-cert, /tls/cluster.pem, --tls-key, /tls/cluster.key]
             ports:
               - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+            readinessProbe:
+              tcpSocket: {port: 8786}
+              periodSeconds: 2
             volumeMounts: &mounts
               - {name: tls, mountPath: /tls, readOnly: true}
         volumes: &volumes

@@ -13,15 +13,17 @@ from dunsup.base import steps_of
 from dunsup.data.formats.delta_output import DeltaTarget
 from dunsup.data.frames import FrameSource
 from dunsup.data.inputs import as_source
-from dunsup.data.parts import PartWriter
+from dunsup.data.output import ParquetTarget, Target
+from dunsup.data.parts import Part, PartWriter
 from dunsup.data.select import names_in
-from dunsup.data.source import Opener, Source
-from dunsup.data.target import ParquetTarget, Target
-from dunsup.engine.batch import Digest
-from dunsup.engine.passes import Rows
+from dunsup.data.source import Chunk, Opener, Source
+from dunsup.engine.passes import Passes
+from dunsup.engine.tasks import BlockResult, map_batches
 from dunsup.errors import DataError, check_choice
 from dunsup.scoring.attach import AttachedTables, Attachment, attached_frame
 
+#: A file ends once its rows have taken this many bytes, coming in or going out.
+_FILE_BYTES = 96 << 20
 _TARGETS: dict[str, type[Target]] = {"parquet": ParquetTarget, "delta": DeltaTarget}
 
 
@@ -168,21 +170,22 @@ def write_to(
         raise DataError("partition_by takes every column, and would leave none for the files.")
     tables = AttachedTables(attachment, source, target.stored_type)
     blocks, opener = source.blocks(tables.request)
-    rows = Rows(blocks)
+    passes = Passes(blocks)
     try:
         writer = target.begin(tables.schema, attachment.results)
         try:
-            counts, parts = rows.digest(_BlockWriter(opener, tables, writer), "Writing")
+            write_block = _BlockWriter(opener, tables, writer, passes.runner.shares_blocks)
+            counts, parts = passes.map_reduce(write_block, "Writing")
         except (OSError, DataError):
             target.check_no_rival()
             raise
-        if not sum(rows.lengths):  # an empty result must never replace a full one
+        if not sum(passes.lengths):  # an empty result must never replace a full one
             raise DataError(f"The data has no rows, so nothing was written.{source.why_empty()}")
         target.commit(parts, beside)
     finally:
         target.end()
     unassigned = counts.pop(-1, 0)
-    return Written(sum(rows.lengths), unassigned, dict(sorted(counts.items())))
+    return Written(sum(passes.lengths), unassigned, dict(sorted(counts.items())))
 
 
 @dataclass(frozen=True)
@@ -190,17 +193,36 @@ class _BlockWriter:
     open: Opener
     tables: AttachedTables
     write: PartWriter
+    shared: bool
 
-    def __call__(self, part: Any, block: int) -> Iterator[Digest]:
-        counts: Counter[int] = Counter()
+    def __call__(self, part: Any, block: int) -> BlockResult:
+        counts, parts = Counter[int](), list[Part]()
 
-        def tables() -> Iterator[pa.Table]:
-            for table in map(self.tables, self.open(part)):
-                counts.update(_tally(table[self.tables.attachment.results[0]]))
-                yield table
+        def write(numbered: tuple[int, list[Chunk]]) -> tuple[dict[int, int], list[Part]]:
+            number, chunks = numbered
+            table = pa.concat_tables(self.tables(chunks.pop(0)) for _ in range(len(chunks)))
+            return _tally(table[self.tables.attachment.results[0]]), self.write(
+                table, block, number
+            )
 
-        parts = self.write(tables(), block)
-        yield Digest(sum(part.rows for part in parts), (counts, parts))
+        def collect(written: tuple[dict[int, int], list[Part]]) -> None:
+            counts.update(written[0])
+            parts.extend(written[1])
+
+        map_batches(write, enumerate(self._files(part)), collect, self.shared)
+        return BlockResult((counts, parts), sum(part.rows for part in parts))
+
+    def _files(self, part: Any) -> Iterator[list[Chunk]]:
+        """The chunks of each file. An ordinary block makes one, and a huge row group many."""
+        chunks, size, width = [], 0, 8 * len(self.tables.attachment.results)
+        for chunk in self.open(part):
+            chunks.append(chunk)
+            size += max(chunk.nbytes, len(chunk) * width)
+            if size > _FILE_BYTES:
+                yield chunks
+                chunks, size = [], 0
+        if chunks:
+            yield chunks
 
 
 def _tally(first_result: pa.ChunkedArray) -> dict[int, int]:

@@ -1,14 +1,14 @@
 """What every estimator shares: fitting through a `Training`, and scoring through a `Chain`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,19 +16,23 @@ from dunsup.data.frames import FrameSource
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.engine.blas import serial_blas
+from dunsup.engine.threads import interruptible
 from dunsup.errors import DataError, DunsupWarning, check_choice, warn
 from dunsup.kernels.jit import Array
+from dunsup.metric import FittedMetric
 from dunsup.prepare.features import Typing
 from dunsup.prepare.options import SHARED_PARAMETERS, Options
+from dunsup.prepare.preparation import Preparation, Survey
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, ResultColumns, Step, numbered
-from dunsup.scoring.results import as_pandas, row_results
+from dunsup.scoring.results import array_results, as_pandas, row_results
 from dunsup.scoring.scans import total_of
+from dunsup.stored import Layout, register
+from dunsup.sweep import Sweep
 
 #: Fitted attributes, by name.
 Fitted = dict[str, Any]
-_PRIVATE_STATE = ("_recipe", "_model", "_leaf_of_row", "_cophenetic")
 LABELS = ResultColumns("cluster", np.int32)
 
 
@@ -38,10 +42,27 @@ class NotConvergedWarning(DunsupWarning, ConvergenceWarning):
 
 @dataclass(repr=False, eq=False)
 class Estimator(Options, BaseEstimator):
-    """A subclass is a dataclass of its own parameters, with `_fit`, `_results` and `summary`."""
+    """A subclass is a dataclass of its own parameters, with `_fit`, `_results` and `summary`.
+
+    It describes itself with the class attributes and the hooks below.
+    """
+
+    #: Its name in model files, which is also its export. By default, its module and class.
+    _tag: ClassVar[str]
+    #: The private attributes that are saved, by their keys in the file. Public ones always are.
+    _saved_state: ClassVar[dict[str, str]] = {"_recipe": "_recipe", "_model": "_model"}
+    #: Its subcommand, and the arguments of an example. Both must be plain literals.
+    _command: ClassVar[str]
+    _example: ClassVar[str]
+    #: What the method does, in a sentence for a reader of the report.
+    _purpose: ClassVar[str] = ""
+    #: The parameter that says how many clusters or components there are.
+    _size_parameter: ClassVar[str] = "n_clusters"
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        tag = vars(cls).get("_tag") or f"{cls.__module__}.{cls.__qualname__}"
+        register(cls, Layout(tag, None))
         cls.__doc__ = cls.__doc__ and inspect.cleandoc(cls.__doc__).replace(
             "{shared}", SHARED_PARAMETERS
         )
@@ -62,8 +83,31 @@ class Estimator(Options, BaseEstimator):
         """
         self._check()
         source = self._source(X)
-        with serial_blas(), Training(source, self, sample_weight, self._typing()) as training:
-            return self._adopt(self._fit(training), training)
+
+        def work() -> tuple[Fitted, Training]:
+            preparation = Preparation(source, self, sample_weight, self._typing())
+            with preparation.survey(self._survey(preparation)) as training:
+                return self._fit(training), training
+
+        with serial_blas():
+            return self._adopt(*interruptible(work))
+
+    def prepared(self, data: Any) -> Any:
+        """The features as the model sees them, of shape (rows, features), with NaN for a dropped row.
+
+        Lazy input gives a Dask array that is chunked by rows, and other input a NumPy array.
+
+        Examples
+        --------
+        >>> import dunsup as du
+        >>> rows = [[0.0], [2.0], [4.0]]
+        >>> du.PCA(scale=True).fit(rows).prepared(rows).ravel()
+        array([-1.,  0.,  1.])
+        """
+        check_is_fitted(self)
+        recipe, source = self._recipe, self._source(data)
+        step = self._step(recipe.analysed, ResultColumns(recipe.names))
+        return array_results(Chain([step], source), source)
 
     def _adopt(self, fitted: Fitted, training: Training) -> Self:
         """Replace the fitted state all at once, so that a failed fit leaves the last one whole."""
@@ -73,7 +117,7 @@ class Estimator(Options, BaseEstimator):
         self._recipe: Recipe = recipe
         self.n_samples_: int = training.moments.rows
         self.n_dropped_: int = training.n_dropped
-        self.n_passes_: int = training.rows.passes
+        self.n_passes_: int = training.passes.count
         self.warnings_: list[str] = [str(warning) for warning in training.warnings]
         self.__dict__.update(fitted)
         self._finish(training)
@@ -98,12 +142,17 @@ class Estimator(Options, BaseEstimator):
 
     def _fitted(self) -> Fitted:
         """Everything that `fit` set."""
-        state = vars(self).items()
-        return {n: v for n, v in state if n in _PRIVATE_STATE or (n[-1] == "_" and n[0] != "_")}
+        state, private = vars(self).items(), self._saved_state.values()
+        return {n: v for n, v in state if n in private or (n[-1] == "_" and n[0] != "_")}
 
     def _saved(self) -> Fitted:
         """What a model file holds beside the parameters."""
-        return {n: v for n, v in vars(self).items() if n == "_container"} | self._fitted()
+        keys = {name: key for key, name in self._saved_state.items()}
+        return {keys.get(name, name): value for name, value in self._fitted().items()}
+
+    def _restore(self, state: Fitted) -> None:
+        """The inverse of `_saved`."""
+        self.__dict__.update({self._saved_state.get(key, key): v for key, v in state.items()})
 
     def _check_loaded(self) -> None:
         """Kernels do not check their bounds, so a file's arrays must agree before any runs."""
@@ -118,6 +167,10 @@ class Estimator(Options, BaseEstimator):
 
     def _typing(self) -> Typing | None:
         return None
+
+    def _survey(self, preparation: Preparation) -> Survey:
+        """What the first pass should do beside finding the moments."""
+        return Survey()
 
     def _fit(self, training: Training) -> Fitted:
         """The estimator's own results. `_model` holds what scoring needs."""
@@ -137,6 +190,14 @@ class Estimator(Options, BaseEstimator):
     def _remarks(self) -> list[str]:
         """Sentences that go with the summary."""
         return []
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        """The tables that describe the fit, by caption."""
+        return {"Summary": self.summary()}
+
+    def _why(self) -> str:
+        """Why there are this many clusters or components, if `choose_k` did not decide."""
+        return f"{getattr(self, self._size_parameter)} were asked for."
 
     def _step(self, function: Callable[[Array], Any], *outputs: ResultColumns) -> Step:
         return Step(type(self).__name__, self._recipe, function, outputs)
@@ -205,6 +266,9 @@ class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):
             self._container = transform
         return self
 
+    def _saved(self) -> Fitted:
+        return ({"_container": self._container} if self._container else {}) | super()._saved()
+
     def __sklearn_clone__(self) -> Self:
         clone: Self = super().__sklearn_clone__()
         return clone.set_output(transform=self._container)
@@ -219,6 +283,38 @@ class Clusterer(ClusterMixin, Estimator):
     """An estimator whose `_model` has `labels(rows)`, in its final numbering."""
 
     cluster_sizes_: Array
+
+    #: How `choose_k` fits many values of k.
+    _sweep: ClassVar[type[Sweep]] = Sweep
+    #: The sizes that it searches by default, if its size parameter takes a list.
+    _own_sizes: ClassVar[Sequence[int]] = ()
+
+    def _with_size(self, k: int) -> Self:
+        """An unfitted copy for k clusters."""
+        other: Self = clone(self).set_params(**{self._size_parameter: k})
+        return other
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"Clusters": self.summary()}
+
+    def _why(self) -> str:
+        return f"{len(self.cluster_sizes_)} were asked for. No other count was compared."
+
+    def _pictures(self) -> dict[str, str]:
+        """Captions for its own plots in the report, by their names in `dunsup.plot`."""
+        return {}
+
+    def _evidence(self) -> dict[str, str]:
+        """The same for the plots that go with `_why`."""
+        return {}
+
+    def _centers(self) -> Array | None:
+        """(clusters, features) in the columns' own units, if it has centres."""
+        return None
+
+    def _fitted_metric(self) -> FittedMetric:
+        """The dissimilarity that it works with."""
+        return FittedMetric("euclidean", self._recipe.shift, self._recipe.factor)
 
     def predict(self, X: Any) -> Any:
         """The cluster of each row, of shape (rows,), or -1 for a dropped row. Lazy for lazy input."""
@@ -285,6 +381,12 @@ def check_enough_rows(clusters: int, training: Training) -> None:
             f"Cannot make {clusters:,} clusters from {rows:,} usable row(s) (n_samples={rows}). "
             "Ask for fewer clusters."
         )
+
+
+def check_size_is_free(init: Any) -> None:
+    """Refuse to choose k for a fit that has a given start."""
+    if not isinstance(init, str):
+        raise ValueError("An init that is an array fixes k, so there is nothing to choose.")
 
 
 def estimators_of(model: Any) -> list[Any]:

@@ -56,20 +56,7 @@ def headline(estimator: Any) -> str:
 
 def tables(estimator: Any) -> dict[str, pd.DataFrame]:
     """The tables that describe a fit, by caption."""
-    if hasattr(estimator, "loadings_"):
-        return {
-            "Importance of components": estimator.summary(),
-            "Loadings": estimator.loadings_.round(4),
-        }
-    summary = estimator.summary()
-    if hasattr(estimator, "exact_"):  # the remarks say these once, and not for each cluster
-        summary = summary.iloc[:, [0, 1, *range(4, summary.shape[1])]]
-    found = {"Clusters": summary}
-    if len(getattr(estimator, "selection_", ())) > 1:
-        leaders = (
-            estimator.selection_.query("failure == ''").head(5).drop(columns=["rows", "failure"])
-        )
-        found["Best candidates"] = leaders.set_index("covariance_type")
+    found: dict[str, pd.DataFrame] = estimator._tables()
     if hasattr(estimator, "choice_"):
         found[f"Choice of k, by {estimator.choice_method_}"] = estimator.choice_.dropna(
             axis=1, how="all"

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, squareform
 
 import dunsup as du
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
 from dunsup.pairwise.matrices import condensed_matrix
 from tests.helpers import cases, load_case, needs_shared, options_of, reference_table, write_lake
 

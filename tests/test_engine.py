@@ -1,5 +1,6 @@
 import re
 import time
+from contextlib import closing
 
 import dask
 import dask.array as da
@@ -12,9 +13,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import dunsup as du
 from dunsup.engine.batch import Batch
+from dunsup.engine.graphs import Blocks
 from dunsup.engine.merging import MergeTree, Together, merge_all
-from dunsup.engine.passes import Blocks, Rows
+from dunsup.engine.passes import Passes
 from dunsup.engine.resources import cgroup_limits
+from dunsup.engine.rows import Rows
 from dunsup.engine.sampling import uniform_sampler
 from dunsup.engine.threads import in_threads
 from dunsup.prepare.moments import moments
@@ -27,9 +30,8 @@ def rows_of(parts, reads=None, weights=None):
             reads.append(block)
         yield Batch(part, None if weights is None else weights[block], block, 0, len(part))
 
-    rows = Rows(Blocks(parts, [len(part) for part in parts], True, False))
-    rows.read_with(read, cached_row_bytes=8 * parts[0].shape[1])
-    return rows
+    passes = Passes(Blocks(parts, [len(part) for part in parts], True, False))
+    return Rows(passes, read, cached_row_bytes=8 * parts[0].shape[1])
 
 
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=30).filter(lambda sizes: sum(sizes) > 1))
@@ -55,7 +57,7 @@ def test_the_cache_keeps_to_its_budget(budget, reread):
     reads = []
     with du.configure(cache=budget):
         rows = rows_of([np.ones((1000, 1))] * 10, reads)
-    assert [rows.reduce(moments, "").rows for _ in range(3)] == [10_000] * 3
+        assert [rows.reduce(moments, "").rows for _ in range(3)] == [10_000] * 3
     assert len(reads) == 10 + 2 * reread
 
 
@@ -63,10 +65,11 @@ def test_samples_span_all_blocks_and_follow_the_weights():
     parts = [np.full((20_000, 1), float(block)) for block in range(10)]
     weights = [np.full(20_000, 1.0 + block) for block in range(10)]
     draw = uniform_sampler(11_000, 200_000, 20_000 * 55, seed=1)
-    sample = rows_of(parts, weights=weights).reduce(draw, "").sample()
+    rows = rows_of(parts, weights=weights)
+    sample = rows.reduce(draw, "").sample(rows.passes)
     assert sample.size == 11_000
-    assert_allclose(np.bincount(sample.places[:, 0]), 200 * np.arange(1, 11), rtol=0.2)
-    assert_allclose(sample.head(2000).weights.sum(), 20_000 * 55, rtol=0.06)
+    assert_allclose(np.bincount(sample.rows.positions // 20_000), 200 * np.arange(1, 11), rtol=0.2)
+    assert_allclose(sample.head(2000).rows.weights.sum(), 20_000 * 55, rtol=0.06)
 
 
 def test_results_do_not_depend_on_the_scheduler_or_the_cache(rng, tmp_path, client):
@@ -169,8 +172,10 @@ def test_threads_can_nest_and_stop_at_an_error():
 
 def test_workers_get_even_shares_of_the_cache_in_few_tasks(client):
     parts = [np.full((1000, 1), float(block)) for block in range(100)]
-    with Rows(Blocks(parts, [1000] * 100, True, True)) as rows:
-        rows.read_with(lambda part, block: [Batch(part, None, block, 0, 1000)], 8)
+    passes = Passes(Blocks(parts, [1000] * 100, True, True))
+    with closing(
+        Rows(passes, lambda part, block: [Batch(part, None, block, 0, 1000)], None, 8)
+    ) as rows:
         assert [rows.reduce(moments, "").mean[0] for _ in range(2)] == [49.5] * 2
         held = [[key for key in keys if "read" in key[0]] for keys in client.has_what().values()]
     assert sum(map(len, held)) == 14 and min(map(len, held)) >= 4

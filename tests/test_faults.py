@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 
 import dunsup as du
 import tests.flaky  # noqa: F401
-from dunsup.engine.passes import Rows
+from dunsup.engine.rows import Rows
 from tests.helpers import ROOT, blobs, eventually, write_lake
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* did not converge")
@@ -48,14 +48,14 @@ def on_threads(model, data):
 @pytest.fixture
 def after_pass(monkeypatch):
     """Calls `hooks[n]` once pass n is over, and `hooks[None]` after each."""
-    hooks, fold = {}, Rows.reduce
+    hooks, reduce = {}, Rows.reduce
 
     def watched(self, *arguments, **options):
-        summary = fold(self, *arguments, **options)
-        hooks.pop(self.passes, hooks.get(None, list))()
+        summary = reduce(self, *arguments, **options)
+        hooks.pop(self.passes.count, hooks.get(None, list))()
         return summary
 
-    monkeypatch.setattr(Rows, "fold", watched)
+    monkeypatch.setattr(Rows, "reduce", watched)
     return hooks
 
 

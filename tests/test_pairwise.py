@@ -11,10 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist, pdist
-from sklearn.metrics import adjusted_rand_score
 
 import dunsup as du
-from dunsup.pairwise.draws import adjusted_rand
 from dunsup.pairwise.linkage import LINKAGES
 from tests.helpers import (
     any_units,
@@ -265,13 +263,6 @@ def test_geometric_linkages_refuse_other_metrics(method):
 def test_a_sample_that_cannot_fit_is_refused(estimator):
     with pytest.raises(MemoryError, match="GB.*smaller sample_size"):
         estimator(2, sample_size=10**6).fit(np.arange(1e6)[:, None])
-
-
-@given(st.lists(st.tuples(st.integers(-1, 3), st.integers(-1, 2)), min_size=2))
-def test_the_adjusted_rand_index_matches_scikit_learn(pairs):
-    assert_allclose(
-        adjusted_rand(*np.array(pairs).T), adjusted_rand_score(*np.array(pairs).T), atol=1e-12
-    )
 
 
 @pytest.mark.parametrize("command", ["hierarchical", "divisive", "medoids", "fuzzy"])

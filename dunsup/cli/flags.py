@@ -60,7 +60,7 @@ class InputFlags:
 
 
 @dataclass
-class Preparation:
+class FeatureFlags:
     """The parameters that every estimator shares."""
 
     columns: Annotated[
@@ -107,7 +107,7 @@ class Preparation:
 
 
 @dataclass
-class Sampling:
+class SamplingFlags:
     """The parameters of the methods that work on dissimilarities."""
 
     metric: Annotated[
@@ -237,18 +237,6 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return flat
 
 
-Clusters = Annotated[
-    str | None,
-    flag(
-        "Model",
-        "The number of clusters, or a range to choose from.",
-        "-k",
-        "--n-clusters",
-        metavar="K|A:B",
-    ),
-]
-
-
 Choose = Annotated[
     str | None,
     flag(
@@ -256,16 +244,6 @@ Choose = Annotated[
         "How to choose from a range of k: silhouette, elbow, gap or stability.",
         metavar="METHOD",
     ),
-]
-
-
-Checkpoint = Annotated[
-    str | None, flag("Resources", "Keep progress here, and resume from it.", metavar="DIR")
-]
-
-
-Height = Annotated[
-    float | None, flag("Model", "Cut the tree at this height, and not by count.", metavar="X")
 ]
 
 
@@ -277,17 +255,4 @@ Reduce = Annotated[
         "--pca",
         metavar="N",
     ),
-]
-
-
-Restarts = Annotated[
-    str | None, flag("Model", "Restarts. By default, as many as are cheap.", metavar="N")
-]
-
-
-Iterations = Annotated[int | None, flag("Model", "The most iterations.", metavar="N")]
-
-
-Tolerance = Annotated[
-    float | None, flag("Model", "The gain or change at which to stop.", metavar="X")
 ]

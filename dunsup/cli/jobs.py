@@ -8,9 +8,9 @@ import pandas as pd
 
 import dunsup
 from dunsup.apply import open_target, through, write_to
-from dunsup.base import estimators_of
+from dunsup.base import Clusterer, estimators_of
 from dunsup.cli import parsing, printing
-from dunsup.cli.flags import InputFlags, MachineFlags, OutputFlags, Preparation
+from dunsup.cli.flags import FeatureFlags, InputFlags, MachineFlags, OutputFlags
 from dunsup.data.commits import MODEL, REPORT, ROWS
 from dunsup.data.inputs import as_source
 from dunsup.data.lineage import check_apart
@@ -95,7 +95,7 @@ def fit(
     name: str,
     own: dict[str, Any],
     given: InputFlags,
-    preparation: Preparation,
+    preparation: FeatureFlags,
     output: OutputFlags,
     machine: MachineFlags,
     pca: str | None = None,
@@ -103,19 +103,19 @@ def fit(
 ) -> None:
     """Fit the estimator called `name`, after a PCA if one is asked for."""
     shared = parsing.shared_parameters(preparation, parsing.names(output.keep))
-    own = {key: value for key, value in own.items() if value is not None}
-    weight = preparation.sample_weight
-    size = "n_components" if name == "GaussianMixture" else "n_clusters"
-    # A mixture searches its own range by its own criterion, unless another method is asked for.
-    is_range = isinstance(own.get(size), list)
-    if choose and not is_range:
-        raise ValueError("--choose needs a range of k to choose from, such as -k 2:10.")
-    sizes = own.pop(size) if choose or (is_range and size == "n_clusters") else None
+    kind, weight = getattr(dunsup, name), preparation.sample_weight
+    size, sizes = kind._size_parameter, None
+    if issubclass(kind, Clusterer):
+        # A mixture searches a range by its own criterion, unless another method is asked for.
+        if choose or (isinstance(own.get(size), list) and not kind._own_sizes):
+            sizes = own.pop(size, list(kind._own_sizes))
+        if choose and not (sizes and isinstance(sizes, list)):
+            raise ValueError("--choose needs a range of k to choose from, such as -k 2:10.")
     with _opened(given, output, machine, [MODEL, REPORT]) as (source, target):
-        steps = [getattr(dunsup, name)(**own, **shared)]
+        steps = [kind(**own, **shared)]
         if pca is not None:
             first = dunsup.PCA(parsing.number_or_word(pca, "--pca"), **shared)
-            steps = [first, getattr(dunsup, name)(**own, random_state=preparation.seed)]
+            steps = [first, kind(**own, random_state=preparation.seed)]
         model = steps[0]
         if pca is not None:
             from sklearn.pipeline import make_pipeline

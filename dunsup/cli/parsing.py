@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 import dunsup
-from dunsup.cli.flags import Preparation, Sampling
+from dunsup.cli.flags import FeatureFlags, SamplingFlags
 
 _TEST = re.compile(r"(.+?)\s*(<=|>=|!=|==|=|<|>|\snot in\s|\sin\s)\s*(.*)", re.DOTALL)
 _PARAMETER = re.compile(
@@ -78,7 +78,7 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
-def shared_parameters(flags: Preparation, keep: list[str] | None) -> dict[str, Any]:
+def shared_parameters(flags: FeatureFlags, keep: list[str] | None) -> dict[str, Any]:
     """The estimator parameters that the flags stand for."""
     columns, exclude = names(flags.columns), names(flags.exclude)
     if keep:  # kept columns are not features, unless they are named as such
@@ -99,7 +99,7 @@ def shared_parameters(flags: Preparation, keep: list[str] | None) -> dict[str, A
     }
 
 
-def sampling_parameters(flags: Sampling) -> dict[str, Any]:
+def sampling_parameters(flags: SamplingFlags) -> dict[str, Any]:
     """The estimator parameters that the flags stand for."""
     metric: Any = flags.metric
     if flags.types or flags.levels:

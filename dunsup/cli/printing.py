@@ -68,7 +68,9 @@ def print_fit(estimator: Any) -> None:
 def fit_as_data(estimator: Any) -> dict[str, Any]:
     """The same for --json: every fitted result that is small, and the summary."""
     bulky = ("labels_", "sample_", "linkage_matrix_")
-    results = {n[:-1]: v for n, v in estimator._fitted().items() if n[0] != "_" and n not in bulky}
+    results = {
+        n[:-1]: getattr(estimator, n) for n in estimator._saved() if n[0] != "_" and n not in bulky
+    }
     names = ("n_features_in", "feature_names_in", "feature_names")
     results |= {name: getattr(estimator, f"{name}_") for name in names}
     return {"estimator": type(estimator).__name__, **results, "summary": estimator.summary()}

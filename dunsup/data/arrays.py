@@ -11,7 +11,7 @@ from dunsup.data.conversion import native
 from dunsup.data.graphs import graph_of, shuffles_in
 from dunsup.data.lineage import files_read_by
 from dunsup.data.source import Opener, Request, Role, Source, even_cuts
-from dunsup.engine.passes import Blocks
+from dunsup.engine.graphs import Blocks
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
 

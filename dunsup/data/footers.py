@@ -3,6 +3,7 @@
 import posixpath
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -199,3 +200,12 @@ def groups_that_may_pass(footer: Footer, row_filter: Filter) -> list[RowGroup]:
         return footer.row_groups
     kept = {group.id for group in fragment.subset(expression).row_groups}
     return [group for group in footer.row_groups if group.number in kept]
+
+
+def stored_bytes(footer: Footer, group: RowGroup) -> dict[str, int]:
+    """The uncompressed size of each of the table's columns in a row group."""
+    chunks = parse_footer(with_retries(footer.encoded)).metadata.row_group(group.number)
+    sizes = Counter[str]()
+    for chunk in map(chunks.column, range(chunks.num_columns)):
+        sizes[chunk.path_in_schema.partition(".")[0]] += chunk.total_uncompressed_size
+    return {name: sizes[own.partition(".")[0]] for name, own in footer.layout.stored.items()}

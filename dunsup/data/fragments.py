@@ -11,7 +11,7 @@ from dunsup.data.frames import stored_index
 from dunsup.data.lineage import data_named_in
 from dunsup.data.source import Opener, Request, Source, check_unique, even_cuts, runs_of
 from dunsup.data.storage import in_parallel
-from dunsup.engine.passes import Blocks
+from dunsup.engine.graphs import Blocks
 
 
 def _tables(schema: pa.Schema, request: Request, fragments: Sequence[Any]) -> Iterator[pa.Table]:

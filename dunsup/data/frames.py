@@ -23,7 +23,7 @@ from dunsup.data.source import (
     even_cuts,
     label_name,
 )
-from dunsup.engine.passes import Blocks
+from dunsup.engine.graphs import Blocks
 from dunsup.kernels.jit import Array
 
 _PEEK_ROWS = 1000
@@ -55,6 +55,9 @@ class TableSource(Source):
 
     def peek(self, column: str) -> pa.ChunkedArray:
         return self.table[column].drop_null()[:_PEEK_ROWS]
+
+    def value_bytes(self, columns: Sequence[str]) -> list[float]:
+        return [self.table[name].nbytes / max(len(self.table), 1) for name in columns]
 
     def blocks(self, request: Request) -> tuple[Blocks, Opener]:
         table, n = self.table.select(request.columns), len(self.table)
@@ -168,6 +171,11 @@ class FrameSource(Source):
 
     def peek(self, column: str) -> pa.ChunkedArray:
         return pa.chunked_array([from_pandas(self._first_values(column))])
+
+    def value_bytes(self, columns: Sequence[str]) -> list[float]:
+        if self.lazy or len(self.frame) < _PEEK_ROWS:
+            return super().value_bytes(columns)
+        return [(values := self.peek(name)).nbytes / max(len(values), 1) for name in columns]
 
     def blocks(self, request: Request) -> tuple[Blocks, Opener]:
         n = len(self.frame)

@@ -1,14 +1,10 @@
 """Dask collections as graphs with one part for each block, and whether their rows keep their places."""
 
-import re
 from typing import Any
 
 import numpy as np
 
-from dunsup.engine.graphs import Graph
-
-#: The task that the output of Dask's disk and peer-to-peer shuffles waits for.
-_BARRIER = re.compile(r"(shuffle-)?barrier-[0-9a-f]+")
+from dunsup.engine.graphs import BARRIER, Graph, key_name
 
 
 def graph_of(collection: Any, optimized: bool = True) -> tuple[Graph, list[Any]]:
@@ -19,16 +15,14 @@ def graph_of(collection: Any, optimized: bool = True) -> tuple[Graph, list[Any]]
     return dict(delayed[0].dask), [TaskRef(part.key) for part in delayed]
 
 
-def _name(key: Any) -> str:
-    return str(key[0] if isinstance(key, tuple) else key)
-
-
 def shuffles_in(graph: Graph) -> set[str]:
     """The names of the steps whose rows come in another order at each compute."""
-    barriers = {key for key in graph if _BARRIER.fullmatch(_name(key))}
+    barriers = {key for key in graph if BARRIER.fullmatch(key_name(key))}
     if not barriers:
         return set()
     from dask.core import get_dependencies
 
-    names = {_name(key) for key in graph if not barriers.isdisjoint(get_dependencies(graph, key))}
+    names = {
+        key_name(key) for key in graph if not barriers.isdisjoint(get_dependencies(graph, key))
+    }
     return {name for name in names if "rechunk" not in name}  # an array's rows keep their places

@@ -12,7 +12,7 @@ from dunsup.data.dataset import Dataset
 from dunsup.data.downloads import Piece
 from dunsup.data.files import File
 from dunsup.data.filters import Comparison, Filter, condition_on, filtered_columns, parse_filters
-from dunsup.data.footers import Footer, FooterReader, RowGroup, groups_that_may_pass
+from dunsup.data.footers import Footer, FooterReader, RowGroup, groups_that_may_pass, stored_bytes
 from dunsup.data.frames import stored_index
 from dunsup.data.kinds import is_text
 from dunsup.data.listing import Listing
@@ -22,7 +22,7 @@ from dunsup.data.promotion import common_type
 from dunsup.data.select import match_columns
 from dunsup.data.source import Request, Source, runs_of
 from dunsup.data.storage import in_parallel, is_local
-from dunsup.engine.passes import Blocks
+from dunsup.engine.graphs import Blocks
 from dunsup.engine.resources import thread_count
 from dunsup.engine.scheduling import active_client
 from dunsup.errors import DataError, listed
@@ -32,6 +32,8 @@ from dunsup.errors import DataError, listed
 _KEPT_BYTES, _KEPT_ON_CLUSTER = 128 << 20, 6 << 20
 #: When no folder passes the filter, this many files still tell the columns.
 _SOME_FILES = 8
+#: Fewer rows fit in memory even with 10 kB in each, so their size is not worth a look.
+_MANY_ROWS = 10_000
 
 
 class LakeSource(Source):
@@ -189,6 +191,20 @@ class LakeSource(Source):
     def peek(self, column: str) -> pa.ChunkedArray:
         found = (table[column].drop_null() for _, table in self.tables_with(column))
         return next(filter(len, found), pa.chunked_array([], self.type_of(column)))
+
+    def value_bytes(self, columns: Sequence[str]) -> list[float]:
+        if sum(group.rows for _, group in self._groups) < _MANY_ROWS:
+            return super().value_bytes(columns)
+        # A footer's sizes are before a dictionary is expanded, and the first rows may be unusual.
+        footer, group = middle = self._groups[len(self._groups) // 2]
+        stored = stored_bytes(footer, group)
+        first = next(
+            self._reader(Request(tuple(columns), 4096, 1 << 18), False)(_block([middle], 0))
+        )
+        return [
+            max(stored.get(name, 0) / group.rows, first[name].nbytes / max(len(first), 1))
+            for name in columns
+        ]
 
     def blocks(self, request: Request) -> tuple[Blocks, ParquetReader]:
         runs = [self._groups[run] for run in runs_of([g.rows for _, g in self._groups], request)]

@@ -10,6 +10,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from dask.utils import natural_sort_key
 from fsspec import AbstractFileSystem
 
 from dunsup.data.commits import finish_commits, is_commit
@@ -278,10 +279,4 @@ def _walk(filesystem: AbstractFileSystem, folder: str) -> Iterator[tuple[str, di
 
 def _in_order(files: list[File]) -> list[File]:
     """part.2 comes before part.10."""
-
-    def natural(file: File) -> list[Any]:
-        pieces: list[Any] = re.split(r"([0-9]+)", file.path)
-        pieces[1::2] = [(int(digits), digits) for digits in pieces[1::2]]
-        return pieces
-
-    return sorted(files, key=natural)
+    return sorted(files, key=lambda file: (natural_sort_key(file.path), file.path))

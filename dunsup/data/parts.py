@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
@@ -18,7 +18,6 @@ from dunsup.data.files import NULL_PARTITION
 from dunsup.data.storage import in_parallel, is_local, make_folder, store_errors
 from dunsup.errors import DataError
 
-_FILE_BYTES = 96 << 20
 _MOST_PARTITIONS = 10_000
 _LONGEST_NAME = 255
 
@@ -42,20 +41,19 @@ class PartWriter:
     suffix: str
     partition_by: tuple[str, ...]
 
-    def __call__(self, tables: Iterable[pa.Table], block: int) -> list[Part]:
-        local, parts = is_local(self.filesystem), list[Part]()
+    def __call__(self, table: pa.Table, block: int, number: int) -> list[Part]:
+        """Write the table of this `number` in its block."""
+        local = is_local(self.filesystem)
         if local and not os.path.isdir(self.folder):
             raise DataError(
                 f"A worker cannot see the output folder {self.folder}. On a cluster, use a path "
                 "that every worker shares, or an object store."
             )
-        for table in filter(len, _gathered(tables)):
-            pieces = [
-                (f"part-{block:05}-{number:04}-{self.suffix}", *piece)
-                for number, piece in enumerate(self._split(table), len(parts))
-            ]
-            parts += in_parallel(lambda piece: self._write(*piece), pieces, local)
-        return parts
+        pieces = [
+            (f"part-{block:05}-{number * _MOST_PARTITIONS + j:08}-{self.suffix}", *piece)
+            for j, piece in enumerate(self._split(table) if len(table) else ())
+        ]
+        return in_parallel(lambda piece: self._write(*piece), pieces, local)
 
     def _write(self, name: str, keys: tuple[str | None, ...], rows: pa.Table) -> Part:
         name = "".join(map(folder_name, self.partition_by, keys)) + name
@@ -99,15 +97,3 @@ def folder_name(key: str, value: str | None) -> str:
     if len(name) > _LONGEST_NAME:
         raise DataError(f"Column {key!r} has a value too long for a folder name: {text[:40]}...")
     return f"%2E{name[1:]}/" if name.startswith(".") else f"{name}/"
-
-
-def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    waiting, size = [], 0
-    for table in tables:
-        waiting.append(table)
-        size += table.nbytes
-        if size > _FILE_BYTES:
-            yield pa.concat_tables(waiting)
-            waiting, size = [], 0
-    if waiting:
-        yield pa.concat_tables(waiting)

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dunsup.data.dataset import Dataset
-from dunsup.engine.passes import Blocks
+from dunsup.engine.graphs import Blocks
 from dunsup.errors import DataError, listed, no_such_column
 from dunsup.kernels.jit import Array
 
@@ -87,6 +87,10 @@ class Source(ABC):
         if (column := self.find_column(name)) is None:
             raise no_such_column(name, list(self.roles), where)
         return column
+
+    def value_bytes(self, columns: Sequence[str]) -> list[float]:
+        """The mean size of a value in each of these columns of text, bytes or lists, if that is known."""
+        return [0.0] * len(columns)
 
     def is_numeric_text(self, column: str) -> bool:
         """Whether a text column stands for numbers, as the folders `month=01` to `month=12` do."""

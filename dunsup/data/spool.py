@@ -19,7 +19,7 @@ from dunsup.data.files import File
 from dunsup.data.lake import LakeSource
 from dunsup.data.parquet import Block, ParquetReader
 from dunsup.data.source import Request
-from dunsup.engine.passes import Blocks
+from dunsup.engine.graphs import Blocks
 from dunsup.engine.scheduling import active_client
 
 

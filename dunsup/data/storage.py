@@ -5,9 +5,7 @@ import posixpath
 import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import Any, TypeVar
 
 import fsspec
@@ -15,6 +13,7 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
+from dunsup.engine.threads import Pool, pool
 from dunsup.errors import DataError
 
 Item = TypeVar("Item")
@@ -117,14 +116,9 @@ def read_range(filesystem: AbstractFileSystem, path: str, start: int, stop: int)
             return bytes(file.read(stop - start))
 
 
-@cache
-def request_pool() -> ThreadPoolExecutor:
+def request_pool() -> Pool:
     """Threads that only wait for stores."""
-    return ThreadPoolExecutor(CONCURRENT_REQUESTS, thread_name_prefix="dunsup-requests")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=request_pool.cache_clear)
+    return pool(CONCURRENT_REQUESTS, "requests")
 
 
 def in_parallel(

@@ -4,18 +4,21 @@ import json
 import re
 import select
 import subprocess
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from distributed import LocalCluster, Security, SSHCluster
+from distributed import Client, LocalCluster, Security, SSHCluster
 
 from dunsup.engine.resources import memory_limit, thread_count
 
 Settings = dict[str, Any]
 #: Dask serves its HTTP pages on every interface unless it is told otherwise.
 _LOOPBACK = "127.0.0.1:0"
+#: How long a scheduler gets to answer through a new tunnel, and the pause before the next.
+_PROBE_SECONDS, _RETRY_SECONDS = 5, 1
 
 
 def security_of(settings: Settings) -> dict[str, Any]:
@@ -115,19 +118,39 @@ def _kubernetes(settings: Settings, stack: ExitStack) -> tuple[Any, int]:
         f"service/{name}-scheduler",
         ":8786",
     ]
-    while (left := deadline - time.monotonic()) > 0:  # it fails until the scheduler's pod runs
-        tunnel = stack.enter_context(
-            subprocess.Popen(forward, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        )
-        stack.callback(tunnel.terminate)
-        assert tunnel.stdout
-        line = tunnel.stdout.readline() if select.select([tunnel.stdout], [], [], left)[0] else b""
-        if found := re.search(r"127\.0\.0\.1:\d+", line.decode()):
-            return f"{_protocol(settings)}://{found[0]}", resource["spec"]["worker"]["replicas"]
-        time.sleep(2)
+    # kubectl fails until the scheduler's pod runs, and then ends at the first refused connection.
+    while (left := deadline - time.monotonic()) > 0:
+        with ExitStack() as attempt:
+            port = _tunnel(forward, left, attempt)
+            if port and _answers(address := f"{_protocol(settings)}://{port}", settings):
+                stack.enter_context(attempt.pop_all())
+                return address, resource["spec"]["worker"]["replicas"]
+        time.sleep(_RETRY_SECONDS)
     raise TimeoutError(
         f"The scheduler of {name} did not start within {settings['timeout']} s. Is the Dask operator installed?"
     )
+
+
+def _tunnel(command: list[str], seconds: float, stack: ExitStack) -> str | None:
+    """Start kubectl's port-forward, and return its local end if it opens one."""
+    tunnel = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    assert tunnel.stdout
+    line = tunnel.stdout.readline() if select.select([tunnel.stdout], [], [], seconds)[0] else b""
+    # It prints a line for each connection, and would stop once the pipe was full.
+    threading.Thread(target=tunnel.communicate, daemon=True).start()
+    stack.callback(tunnel.wait)
+    stack.callback(tunnel.terminate)
+    found = re.search(r"127\.0\.0\.1:\d+", line.decode())
+    return found[0] if found else None
+
+
+def _answers(address: str, settings: Settings) -> bool:
+    try:
+        security = Security(**security_of(settings))
+        Client(address, timeout=_PROBE_SECONDS, security=security, set_as_default=False).close()
+    except OSError:
+        return False
+    return True
 
 
 def _running(settings: Settings, stack: ExitStack) -> tuple[Any, int]:

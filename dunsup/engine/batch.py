@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from dunsup.kernels.jit import Array, frozen
+
+_OFFSET_BITS = 40
 
 
 @lru_cache(maxsize=24)
@@ -17,6 +18,19 @@ def _ones(size: int) -> Array:
 def unit_weights(n: int) -> Array:
     """`n` read-only ones, shared between callers."""
     return _ones(1 << n.bit_length())[:n]
+
+
+def packed(block: int, offsets: Array) -> Array:
+    """A row's place is its block and its offset in that, as one number.
+
+    Places sort as positions do, which a pass cannot know until it has counted every block.
+    """
+    return np.asarray(offsets + (block << _OFFSET_BITS))
+
+
+def unpacked(places: Array) -> tuple[Array, Array]:
+    """The blocks and the offsets."""
+    return places >> _OFFSET_BITS, places & ((1 << _OFFSET_BITS) - 1)
 
 
 @dataclass(frozen=True)
@@ -49,18 +63,13 @@ class Batch:
         """Where these rows of `values` lie in the block."""
         return self.start + (rows if self.usable_rows is None else self.usable_rows[rows])
 
+    def places(self, rows: Array) -> Array:
+        """Their places in the input."""
+        return packed(self.block, self.offsets(rows))
+
     def random(self, seed: int) -> np.random.Generator:
         """Draws that depend on the seed and the batch's place, and not on who runs it."""
         return np.random.default_rng([seed, self.block, self.start])
-
-
-@dataclass(frozen=True)
-class Digest:
-    """Stands in for a batch where the reader does the work itself, on rows that are not floats."""
-
-    length: int
-    summary: Any
-    nbytes: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,103 @@
-"""The jobs of one pass as a Dask graph."""
+"""Blocks, and the jobs of a pass over them, as Dask graphs."""
 
+import re
 import uuid
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from dunsup.engine.blas import serial_blas
-from dunsup.engine.merging import MergeTree, Nodes, Summariser
-from dunsup.engine.tasks import Job, Visit, read_kept, visit
+from dunsup.engine.merging import MergeTree, Nodes
+from dunsup.engine.tasks import Deferred, Job, ReadAhead, TaskResult, read_cached, run_job
 
 Key = Any
 Graph = dict[Key, Any]
 _FAN_IN = 4
+#: A partition that takes more tasks than this is left to the scheduler, which can spread them.
+_MOST_FUSED = 8
+#: What this many partitions share is small, as a model or a file's metadata is.
+_WIDELY_SHARED = 16
+#: The task that the output of Dask's disk and peer-to-peer shuffles and rechunks waits for.
+BARRIER = re.compile(r"(shuffle-)?barrier-[0-9a-f]+")
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """An input cut into runs of rows, with one part for each. They are the chunks of its arrays."""
+
+    parts: Sequence[Any]  # a plain value, or a `TaskRef` into `graph`
+    most_rows: Sequence[int | None]
+    exact: bool  # whether `most_rows` are the true counts
+    lazy: bool
+    graph: Graph = field(default_factory=dict)
+    read_ahead: ReadAhead | None = None  # for parts that take a while to arrive
+    ordered: bool = True  # False if each compute may move the rows, as a shuffle does
+
+    def as_array(self, function: Callable[[Any], Any], meta: Any, name: str) -> Any:
+        """A Dask array with a chunk of rows for each part, whose other axes are those of `meta`."""
+        from dask.array import Array
+        from dask.task_spec import Task
+
+        name, rest = f"{name}-{uuid.uuid4().hex}", (0,) * (meta.ndim - 1)
+        tasks = {
+            (key := (name, j, *rest)): Task(key, function, p) for j, p in enumerate(self.parts)
+        }
+        rows = tuple(n if self.exact else float("nan") for n in self.most_rows)
+        return Array(self.graph | tasks, name, (rows, *((n,) for n in meta.shape[1:])), meta=meta)
+
+
+def key_name(key: Key) -> str:
+    """What the tasks of one step have in common."""
+    return str(key[0] if isinstance(key, tuple) else key)
+
+
+def fused(blocks: Blocks) -> tuple[Blocks, list[Any]] | None:
+    """The blocks with each partition's own tasks inside its part, and the future that each reads.
+
+    One of our tasks can then take several partitions, which spares a cluster's scheduler. It is
+    None where partitions depend on each other.
+    """
+    from dask.core import get_dependencies
+    from dask.task_spec import Task, TaskRef
+
+    graph = blocks.graph
+    if any(BARRIER.fullmatch(key_name(key)) for key in graph):
+        return None
+    tops = [Task("part", _same, part) for part in blocks.parts]
+    futures = {key for key, node in graph.items() if isinstance(node, TaskRef)}
+    needs = {key: () if key in futures else get_dependencies(graph, key) for key in graph}
+    uses = Counter(
+        key for keys in (*needs.values(), *(t.dependencies for t in tops)) for key in keys
+    )
+    rest, parts, homes = dict(graph), [], []
+    for top in tops:
+        own, outside, pending = {"part": top}, [], list(top.dependencies)
+        while pending and len(own) <= _MOST_FUSED:
+            key = pending.pop()
+            if key not in graph or 1 < uses[key] < min(_WIDELY_SHARED, len(tops)):
+                return None
+            if uses[key] > 1 or key in futures:
+                outside.append(key)
+            else:
+                own[key] = rest.pop(key)
+                pending += needs[key]
+        if pending:
+            return None
+        part = Deferred(own, "part", dict.fromkeys(outside))
+        parts.append(
+            Task(None, _with_inputs, part, *map(TaskRef, part.inputs)) if outside else part
+        )
+        homes.append(next((graph[key] for key in outside if uses[key] == 1), None))
+    return replace(blocks, parts=parts, graph=rest), homes
+
+
+def _same(part: Any) -> Any:
+    return part
+
+
+def _with_inputs(part: Deferred, *values: Any) -> Deferred:
+    return replace(part, inputs=dict(zip(part.inputs, values, strict=True)))
 
 
 class PassGraph(NamedTuple):
@@ -18,42 +105,40 @@ class PassGraph(NamedTuple):
 
     tasks: Graph
     roots: list[Key]  # whose nodes, together, make up the pass's tree
-    leaves: list[Key]  # one for each job
-    visits: list[Key]  # one for each job that has an allowance
+    jobs: list[Key]
+    cached: list[Key]  # one for each job that has an allowance
 
 
-def graph_for(
-    jobs: Sequence[Job], summarise: Summariser, inputs: Graph, most_roots: int
-) -> PassGraph:
+def graph_for(jobs: Sequence[Job], inputs: Graph, most_roots: int) -> PassGraph:
     """`inputs` has the tasks that the jobs' parts refer to."""
     from dask.task_spec import Task, TaskRef
 
-    token, tasks, visits = uuid.uuid4().hex, [], []
+    token, tasks, cached = uuid.uuid4().hex, [], []
     for number, job in enumerate(jobs):
         # Dask places the tasks of one name alike, and those on cached blocks must go to them.
-        key: Key = (f"{'revisit' if job.read is read_kept else 'summarise'}-{token}", number)
-        arguments = summarise, *job.arguments
+        is_cached = getattr(job.function, "read", None) is read_cached
+        key: Key = (f"{'resummarise' if is_cached else 'summarise'}-{token}", number)
         if job.allowance:
-            visits.append(Task((f"read-{token}", number), visit, *arguments))
-            tasks.append(Task(key, _nodes_of, TaskRef(visits[-1].key)))
+            cached.append(Task((f"read-{token}", number), run_job, *job.arguments))
+            tasks.append(Task(key, _nodes_of, TaskRef(cached[-1].key)))
         else:
-            tasks.append(Task(key, _summarise, *arguments))
-    roots = leaves = [task.key for task in tasks]
+            tasks.append(Task(key, _summarise, *job.arguments))
+    roots = of_jobs = [task.key for task in tasks]
     while len(roots) > most_roots:
         groups = [roots[i : i + _FAN_IN] for i in range(0, len(roots), _FAN_IN)]
         roots = [(f"merge-{token}", len(tasks) + i) for i in range(len(groups))]
         for key, group in zip(roots, groups, strict=True):
             tasks.append(Task(key, _merge, *map(TaskRef, group)))
-    graph = inputs | {task.key: task for task in (*tasks, *visits)}
-    return PassGraph(graph, roots, leaves, [task.key for task in visits])
+    graph = inputs | {task.key: task for task in (*tasks, *cached)}
+    return PassGraph(graph, roots, of_jobs, [task.key for task in cached])
 
 
-def _nodes_of(found: Visit) -> Nodes:
-    return found.nodes
+def _nodes_of(result: TaskResult) -> Nodes:
+    return result.nodes
 
 
 def _summarise(*arguments: Any) -> Nodes:
-    return visit(*arguments).nodes
+    return run_job(*arguments).nodes
 
 
 def _merge(*pieces: Nodes) -> Nodes:

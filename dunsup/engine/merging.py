@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from dunsup.engine.batch import Batch
+from dunsup.kernels.jit import Array
 
 Summariser = Callable[[Batch], Any]
 #: Summaries by (height, number): each is of the 2 ** height blocks from number * 2 ** height on.
@@ -26,6 +29,18 @@ def merge(left: Any, right: Any) -> Any:
     if isinstance(left, tuple):
         return tuple(map(merge, left, right))
     return left + right
+
+
+def merge_means(
+    weight: Any, mean: Array, other_weight: Any, other_mean: Array
+) -> tuple[Any, Array, Array]:
+    """The weight and the mean of two sets of rows, and the row that stands for the gap between them.
+
+    Its squares, or its outer product, add to those about the two means (Chan, Golub and LeVeque 1979).
+    """
+    total, gap = weight + other_weight, other_mean - mean
+    share = other_weight / np.maximum(total, 1e-300)
+    return total, mean + gap * share, gap * np.sqrt(weight * share)
 
 
 def merge_all(*summaries: Any) -> Any:

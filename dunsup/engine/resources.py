@@ -88,6 +88,8 @@ def memory_limit() -> int:
             limits += cgroup_limits(membership.read_text(), Path("/sys/fs/cgroup"))
         limits += [psutil.Process().rlimit(r)[0] for r in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
     limits.append(int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20)
+    cpus = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "1")
+    limits.append(int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * int(cpus) << 20)
     return min(limit for limit in limits if limit > 0)
 
 

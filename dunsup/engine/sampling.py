@@ -4,25 +4,29 @@ Each row gets the key `uniform / importance`, and a sample is the rows whose key
 threshold. So samples merge, and a lower threshold gives a smaller sample of the same kind.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from dunsup.engine.batch import Batch
-from dunsup.kernels.jit import Array
-from dunsup.kernels.memory import joined, taken
+from dunsup.engine.passes import Passes
+from dunsup.engine.threads import in_slabs
+from dunsup.engine.weighted_rows import WeightedRows
+from dunsup.kernels.jit import Array, frozen
+from dunsup.kernels.memory import joined, pooled, taken
+
+#: Each of a series of growing samples is this many times the last, which halves its noise.
+GROWTH = 4
 
 
 class Sample(NamedTuple):
-    """Rows in input order."""
+    """Rows in input order, with their own weights. Within a pass, their positions are places."""
 
-    values: Array  # (m, d)
-    own_weights: Array  # (m,) as in the input
+    drawn: WeightedRows
     importance: Array  # (m,)
     keys: Array  # (m,)
-    places: Array  # (m, 2) block, and offset in it
     threshold: float  # infinite when these are all the rows
 
     @property
@@ -36,21 +40,19 @@ class Sample(NamedTuple):
         return self.threshold == np.inf
 
     @property
-    def weights(self) -> Array:
-        """(m,) the input weight that each row stands for."""
-        return self.own_weights / np.minimum(1.0, self.threshold * self.importance)
+    def rows(self) -> WeightedRows:
+        """The rows, weighted to stand for all rows."""
+        chances = np.minimum(1.0, self.threshold * self.importance)
+        return replace(self.drawn, weights=frozen(self.drawn.weights / chances))
 
-    def select(self, rows: Array, threshold: float) -> "Sample":
-        """These rows, as a sample drawn with `threshold`."""
-        values, weights, importance, keys, places = (taken(a, rows) for a in self[:5])
-        return Sample(values, weights, importance, keys, places, threshold)
+    def below(self, threshold: float) -> "Sample":
+        """The sample that this lower threshold would have drawn."""
+        rows = np.flatnonzero(self.keys < threshold)
+        return Sample(self.drawn.take(rows), self.importance[rows], self.keys[rows], threshold)
 
     def head(self, size: int) -> "Sample":
         """A sample of `size` rows from this one, or all of it."""
-        if size >= self.size:
-            return self
-        threshold = float(np.partition(self.keys, size)[size])
-        return self.select(np.flatnonzero(self.keys < threshold), threshold)
+        return self if size >= self.size else self.below(float(np.partition(self.keys, size)[size]))
 
 
 @dataclass(frozen=True)
@@ -64,18 +66,40 @@ class SamplePieces:
         both = SamplePieces(self.pieces + other.pieces, self.most)
         if sum(piece.size for piece in both.pieces) <= 2 * self.most:
             return both
-        return SamplePieces((both.sample(),), self.most)
+        return SamplePieces((both._joined(),), self.most)
 
-    def sample(self) -> Sample:
+    def _joined(self) -> Sample:
         """All the pieces as one sample of at most `most` rows."""
         if len(self.pieces) == 1:
             return self.pieces[0].head(self.most)
-        *fields, thresholds = zip(*self.pieces, strict=True)
-        values, weights, importance, keys, places = map(joined, fields)
-        whole = Sample(values, weights, importance, keys, places, min(thresholds))
-        if max(thresholds) > whole.threshold:
-            whole = whole.select(np.flatnonzero(keys < whole.threshold), whole.threshold)
-        return whole.head(self.most)
+        drawn, importance, keys, thresholds = zip(*self.pieces, strict=True)
+        all_keys, threshold = joined(keys), min(thresholds)
+        if len(all_keys) > self.most:
+            threshold = min(threshold, float(np.partition(all_keys, self.most)[self.most]))
+        kept = np.flatnonzero(all_keys < threshold)
+        # The values are most of it, so each piece's go straight to their place.
+        starts = np.cumsum([0, *map(len, keys)])
+        edges, first = kept.searchsorted(starts), drawn[0].values
+        values = pooled((len(kept), first.shape[1]), first.dtype)
+
+        def copy(pieces: slice) -> None:
+            for j in range(pieces.start, pieces.stop):
+                own = slice(edges[j], edges[j + 1])
+                drawn[j].values.take(kept[own] - starts[j], 0, values[own], "clip")
+
+        in_slabs(copy, len(drawn), values.size // len(drawn), len(drawn) // 16 + 1)
+        weights, positions = (
+            joined([getattr(r, n) for r in drawn])[kept] for n in ("weights", "positions")
+        )
+        rows = WeightedRows(frozen(values), frozen(weights), positions)
+        return Sample(rows, joined(importance)[kept], all_keys[kept], threshold)
+
+    def sample(self, passes: Passes) -> Sample:
+        """The sample, once the pass is over and the rows' positions are known."""
+        sample = self._joined()
+        assert sample.drawn.positions is not None
+        drawn = replace(sample.drawn, positions=passes.positions(sample.drawn.positions))
+        return sample._replace(drawn=drawn)
 
 
 @dataclass(frozen=True)
@@ -92,14 +116,26 @@ class Sampler:
         importance = weights if self.importance is None else self.importance(batch)
         keys = batch.random(self.seed).random(len(weights)) / importance
         rows = np.flatnonzero(keys < self.threshold)
-        places = np.empty((len(rows), 2), np.int64)
-        places[:, 0], places[:, 1] = batch.block, batch.offsets(rows)
         values = batch.values if len(rows) == len(keys) else taken(batch.values, rows)
-        piece = Sample(values, weights[rows], importance[rows], keys[rows], places, self.threshold)
-        return SamplePieces((piece,), self.most)
+        drawn = WeightedRows(frozen(values), frozen(weights[rows]), batch.places(rows))
+        return SamplePieces(
+            (Sample(drawn, importance[rows], keys[rows], self.threshold),), self.most
+        )
+
+
+def with_surplus(size: float) -> float:
+    """How many rows to expect from a draw, for six standard deviations to leave at least `size`."""
+    return float(size + 6 * np.sqrt(size) + 10)
 
 
 def uniform_sampler(size: int, rows: int, weight: float, seed: int) -> Sampler:
     """Draws `size` of `rows` rows of total weight `weight`, or all of them if there are no more."""
-    surplus = size + 6 * np.sqrt(size) + 10  # so that chance does not leave the sample short
-    return Sampler(np.inf if rows <= surplus else surplus / weight, size, seed)
+    expected = with_surplus(size)
+    return Sampler(np.inf if rows <= expected else expected / weight, size, seed)
+
+
+def growing_sizes(size: int, last: int) -> Iterator[int]:
+    """The sizes after `size`, up to `last`. One that would be over half of that is skipped."""
+    while size < last:
+        size = last if 2 * GROWTH * size > last else GROWTH * size
+        yield size

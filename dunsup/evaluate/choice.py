@@ -9,11 +9,14 @@ import pandas as pd
 from sklearn.base import clone
 
 from dunsup.apply import through
+from dunsup.base import Clusterer
 from dunsup.engine.blas import serial_blas
+from dunsup.engine.threads import interruptible
 from dunsup.errors import DataError, check_choice, check_count
 from dunsup.evaluate import criteria
-from dunsup.evaluate.sweeps import Sweep, sweep_for
-from dunsup.prepare.training import Training
+from dunsup.pairwise.draws import at_most
+from dunsup.prepare.preparation import Preparation
+from dunsup.sweep import Sweep
 
 METHODS = ["silhouette", "elbow", "gap", "stability"]
 #: The prediction strength at which clusters count as replicated.
@@ -80,16 +83,21 @@ def choose_k(
         raise ValueError("k must have at least one count to try.")
     model = clone(estimator)
     *before, last = [step for _, step in model.steps] if hasattr(model, "steps") else [model]
-    kind = sweep_for(last)
+    if not isinstance(last, Clusterer):
+        raise TypeError(f"choose_k needs a dunsup clusterer, and got a {type(last).__name__}.")
+    largest = last._with_size(wanted[-1])
+    largest._check()
     source = last._source(through(before, data, sample_weight))
-    with serial_blas(), Training(source, last, sample_weight, last._typing()) as training:
-        sweep = kind(last, training, wanted[-1])
-        table, best, why_unclear = _compare(sweep, wanted, method)
+    preparation = Preparation(source, last, sample_weight, last._typing())
+    with serial_blas(), preparation.survey(largest._survey(preparation)) as training:
+        sweep = interruptible(lambda: last._sweep(largest, training))
+        table, best, why_unclear = interruptible(lambda: _compare(sweep, wanted, method))
         if why_unclear:
             training.warn(
                 f"The data has no clear clusters: {why_unclear}. Take k={best} as one way to divide it."
             )
-        fitted = sweep.finish(best)
+        fitted = last._with_size(best)
+        fitted._adopt(interruptible(lambda: sweep.finish(fitted)), training)
     fitted.choice_, fitted.choice_method_ = table, method
     if hasattr(model, "steps"):
         model.steps[-1] = (model.steps[-1][0], fitted)
@@ -114,7 +122,7 @@ def _compare(sweep: Sweep, wanted: list[int], method: str) -> tuple[pd.DataFrame
     around = [wanted[0] - 1 or 1, min(wanted[-1] + 1, most)] if method == "elbow" else []
     sizes = sorted({1, *wanted, *around})
     labellers = sweep.leading(sizes)
-    rows = pool if fitted_metric.name == "euclidean" else criteria.at_most(pool, 4000, 0)
+    rows = pool if fitted_metric.name == "euclidean" else at_most(pool, 4000, 0)
     labels = criteria.labelled(rows, labellers)
     dispersion = criteria.dispersions(fitted_metric, rows, labels)
     explained = 1 - dispersion / max(dispersion[0], 1e-300)
@@ -168,7 +176,7 @@ def _why_unclear(sweep: Sweep, k: int, width: float) -> str:
         return f"the silhouette is only {width:.2f}" * bool(width < 0.25)
     seed = sweep.training.seed
     reference = criteria.structureless(
-        sweep, criteria.at_most(sweep.pool, 1500, seed), np.random.default_rng(seed)
+        sweep, at_most(sweep.pool, 1500, seed), np.random.default_rng(seed)
     )
     (usual,) = criteria.silhouettes(
         sweep.fitted_metric, reference, sweep.fit(reference, [k], seed), False

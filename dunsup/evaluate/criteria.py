@@ -1,31 +1,43 @@
 """The scores that a choice of k rests on. Each is computed on a bounded, weighted sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.evaluate.silhouettes import cluster_sums, widths_from
-from dunsup.evaluate.sweeps import Labeller, Sweep
 from dunsup.kernels.groups import group_moments
-from dunsup.kernels.jit import Array
-from dunsup.pairwise.draws import Draw, draws_from
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.kernels.jit import Array, frozen
+from dunsup.metric import FittedMetric
+from dunsup.pairwise.draws import at_most
+from dunsup.sweep import Labeller, Sweep
 
+#: Rows at which each score is steady to about 0.01, given how often it is computed.
 _SILHOUETTE_ROWS, _GAP_ROWS, _STABILITY_ROWS = 4000, 1000, 3000
+#: Reference data sets for the gap statistic, and held-out halves for prediction strength.
 _REFERENCES, _SPLITS = 20, 6
+#: The floats of cluster sums that are held at once (64 MB).
+_MOST_SUMS = 1 << 23
 
 
-def at_most(rows: Draw, size: int, seed: int) -> Draw:
-    """The rows, or a sample of them if there are more than `size`."""
-    return rows if len(rows.values) <= size else draws_from(rows, size, 1, seed)[0]
-
-
-def labelled(rows: Draw, labellers: Sequence[Labeller]) -> Array:
+def labelled(rows: WeightedRows, labellers: Sequence[Labeller]) -> Array:
     """(m, candidates) labels from 0. A row that compares with nothing joins cluster 0."""
     return np.column_stack([labeller(rows.values) for labeller in labellers]).clip(0)
 
 
-def dispersions(fitted_metric: FittedMetric, rows: Draw, labels: Array) -> Array:
+def _sums_of_each(
+    fitted_metric: FittedMetric, rows: WeightedRows, labels: Array
+) -> Iterator[Array]:
+    """(k, m) cluster sums for each labelling. As many as fit in a budget share the dissimilarities."""
+    points, sizes = fitted_metric.points_of(rows), labels.max(axis=0) + 1
+    group = max(1, _MOST_SUMS // (len(rows) * int(sizes.max())))
+    for first in range(0, len(sizes), group):
+        own = slice(first, first + group)
+        k = int(sizes[own].max())
+        yield from cluster_sums(fitted_metric, rows.values, points, labels[:, own], rows.weights, k)
+
+
+def dispersions(fitted_metric: FittedMetric, rows: WeightedRows, labels: Array) -> Array:
     """(candidates,) the within-cluster sum of squares, or for other metrics its like."""
     weights, k = rows.weights, labels.max() + 1
     if fitted_metric.name == "euclidean":
@@ -33,7 +45,7 @@ def dispersions(fitted_metric: FittedMetric, rows: Draw, labels: Array) -> Array
             group_moments(rows.values, weights, own.astype(np.int32), k)[2] for own in labels.T
         )
         return np.array([each.sum(axis=0) @ fitted_metric.factor**2 for each in squares])
-    sums = cluster_sums(fitted_metric, rows.values, rows.points, labels, weights, k)
+    sums = _sums_of_each(fitted_metric, rows, labels)
     at = np.arange(len(weights))
     return np.array(
         [
@@ -44,21 +56,21 @@ def dispersions(fitted_metric: FittedMetric, rows: Draw, labels: Array) -> Array
 
 
 def silhouettes(
-    fitted_metric: FittedMetric, rows: Draw, labellers: Sequence[Labeller], complete: bool
+    fitted_metric: FittedMetric, rows: WeightedRows, labellers: Sequence[Labeller], complete: bool
 ) -> Array:
     """(candidates,) average widths, which share one computation of the dissimilarities."""
     complete &= len(rows.values) <= _SILHOUETTE_ROWS
     rows = at_most(rows, _SILHOUETTE_ROWS, 0)
     labels, weights = labelled(rows, labellers), rows.weights
     own = np.minimum(weights, 1) if complete else weights
-    sums = cluster_sums(fitted_metric, rows.values, rows.points, labels, weights, labels.max() + 1)
+    sums = _sums_of_each(fitted_metric, rows, labels)
     widths = [widths_from(*pair, weights, own) for pair in zip(sums, labels.T, strict=True)]
     return np.where(
         labels.max(axis=0) > labels.min(axis=0), widths @ weights / weights.sum(), np.nan
     )
 
 
-def structureless(sweep: Sweep, rows: Draw, random: np.random.Generator) -> Draw:
+def structureless(sweep: Sweep, rows: WeightedRows, random: np.random.Generator) -> WeightedRows:
     """Rows with no clusters: uniform in the box that the data spans on its principal axes."""
     fitted_metric, values = sweep.fitted_metric, rows.values.astype(float)
     if fitted_metric.name in ("gower", "binary", "hamming"):  # these columns cannot be rotated
@@ -77,7 +89,7 @@ def structureless(sweep: Sweep, rows: Draw, random: np.random.Generator) -> Draw
         scores = (values - mean) * factor @ axes.T
         values = random.uniform(scores.min(axis=0), scores.max(axis=0), scores.shape) @ axes
         values = values / np.where(factor > 0, factor, 1) + mean
-    return rows._replace(values=values, points=values)
+    return WeightedRows(frozen(values), rows.weights)
 
 
 def gaps(sweep: Sweep, sizes: Sequence[int], labellers: Sequence[Labeller]) -> tuple[Array, Array]:
@@ -86,7 +98,7 @@ def gaps(sweep: Sweep, sizes: Sequence[int], labellers: Sequence[Labeller]) -> t
     rows = at_most(sweep.pool, max(_GAP_ROWS, 30 * max(sizes)), seed)
     random = np.random.default_rng(seed)
 
-    def logs(rows: Draw, labellers: Sequence[Labeller]) -> Array:
+    def logs(rows: WeightedRows, labellers: Sequence[Labeller]) -> Array:
         return np.log(
             np.maximum(dispersions(fitted_metric, rows, labelled(rows, labellers)), 1e-300)
         )

@@ -1,6 +1,6 @@
 """The one pass behind profiles, silhouettes, plots and reports: exact tallies, and a sample."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,15 +11,17 @@ from dunsup.base import LABELS, Clusterer, estimators_of, steps_of
 from dunsup.data.encode import Encoder
 from dunsup.data.frames import FrameSource
 from dunsup.data.select import FeatureColumn, FeatureFinder, field_of, match_columns
-from dunsup.data.source import Chunk, Source, as_table, columns_of
-from dunsup.engine.batch import Digest, unit_weights
+from dunsup.data.source import Source, as_table, columns_of
+from dunsup.engine.batch import packed, unit_weights
+from dunsup.engine.rows import Rows
+from dunsup.engine.sampling import with_surplus
 from dunsup.errors import DataError
 from dunsup.evaluate.tallies import GroupMoments, LevelCounts, Strata, chosen_rows
 from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import taken
 from dunsup.prepare.features import is_identifier
-from dunsup.prepare.weights import WeightedChunks, Weights
+from dunsup.prepare.weights import RawBatch, Weights
 from dunsup.scoring.chain import Chain, ResultColumns
 
 NUMERIC, CATEGORICAL = ("number", "time"), ("category", "boolean")
@@ -60,15 +62,13 @@ def profiled_features(
     source: Source, features: frozenset[str], columns: Any
 ) -> list[FeatureColumn]:
     """The features to describe: those named, or all but identifiers and vectors that are no features."""
-    features = FeatureFinder(source)
+    finder = FeatureFinder(source)
     if columns is not None:
-        return [
-            feature for feature in features.match(columns, "columns") if feature.kind != "other"
-        ]
+        return [feature for feature in finder.match(columns, "columns") if feature.kind != "other"]
     found = []
     for column, role in source.roles.items():
         try:
-            own = features.of(column).values() if role != "index" else ()
+            own = finder.of(column).values() if role != "index" else ()
         except DataError:  # a column that no model could take has no place in a default
             continue
         found += [
@@ -85,7 +85,6 @@ def _with_labels(labels: Callable[[Array], Array] | None, rows: Array) -> tuple[
 
 @dataclass(frozen=True)
 class _Inspector:
-    chunks: WeightedChunks
     chain: Chain
     groups: int
     numeric: Encoder
@@ -96,15 +95,10 @@ class _Inspector:
     most_rows: int | None
     seed: int
 
-    def __call__(self, part: Any, block: int) -> Iterator[Digest]:
-        for chunk, weights, start in self.chunks(part):
-            yield Digest(len(chunk), self._summary(chunk, weights, block, start))
-
-    def _summary(
-        self, chunk: Chunk, weights: Array | None, block: int, start: int
-    ) -> tuple[Any, ...]:
+    def __call__(self, batch: RawBatch) -> tuple[Any, ...]:
+        chunk, columns, weights, block, start, _ = batch
         labels, values = self.chain(chunk)
-        n, columns, groups = len(chunk), self.chunks.columns, labels + 1
+        n, groups = len(chunk), labels + 1
         weights = unit_weights(n) if weights is None else weights
         numbers = self.numeric(columns_of(chunk, columns, self.numeric.columns))
         moments = GroupMoments(*group_moments(numbers, weights, groups, self.groups))
@@ -119,12 +113,10 @@ class _Inspector:
         usable = np.flatnonzero(weights)
         # With a bound on the rows, this chunk need only bring a generous share of the sample.
         expected = self.size * n / max(self.most_rows or 1, n, 1)
-        size = (
-            min(self.size, int(expected + 6 * expected**0.5 + 10)) if self.most_rows else self.size
-        )
+        size = min(self.size, int(with_surplus(expected))) if self.most_rows else self.size
         rows = usable[chosen_rows(keys[usable], groups[usable], size, self.least)]
         names = np.array(table[self.name].take(rows).to_pylist(), object) if self.name else rows
-        places = np.column_stack([np.full(len(rows), block), start + rows])
+        places = packed(block, start + rows)
         payload = (
             places,
             names,
@@ -170,20 +162,20 @@ def inspect(
     elif not has_index:
         name = next((column for column, role in source.roles.items() if role == "index"), None)
     extra = [*(feature.column for feature in features), *weights.columns, *([name] if name else [])]
-    rows, chunks = weights.open(
+    passes, reader = weights.open(
         chain.request_with(source, extra, [feature.name for feature in categorical])
     )
-    bound = rows.most_rows if rows.blocks.exact and sample_weight is None else None
+    bound = passes.most_rows if passes.blocks.exact and sample_weight is None else None
     least = max(12, min(200, size // (2 * groups)))
     inspector = _Inspector(
-        chunks, chain, groups, Encoder(numeric, {}), categorical, name, size, least, bound, seed
+        chain, groups, Encoder(numeric, {}), categorical, name, size, least, bound, seed
     )
-    counts, sizes, moments, levels, strata = rows.digest(inspector, "Inspecting")
+    counts, sizes, moments, levels, strata = Rows(passes, reader).reduce(inspector, "Inspecting")
     if not counts[1:].any():
         raise DataError(f"The data has no rows that the model can use.{source.why_empty()}")
     strata = strata.trimmed()
     places, names, *rest = strata.payload
-    positions = rows.positions(places)
+    positions = passes.positions(places)
     if name is None:
         names = np.asarray(source.frame.index[positions] if has_index else positions, object)  # type: ignore[attr-defined]
     found = counts, sizes, numeric, moments, categorical, levels, strata.groups, positions, names

@@ -12,7 +12,7 @@ from dunsup.errors import DataError, check_count
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import pooled
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,6 @@ class Silhouette:
 
     def __repr__(self) -> str:
         return f"Silhouette(average={self.average:.4f}, standard_error={self.standard_error:.2g})"
-
-
-def metric_of(estimator: Any) -> FittedMetric:
-    """The dissimilarity that a fitted estimator works with."""
-    recipe = estimator._recipe
-    return getattr(estimator._model, "fitted_metric", None) or FittedMetric(
-        "euclidean", recipe.shift, recipe.factor
-    )
 
 
 def cluster_sums(
@@ -84,7 +76,7 @@ def silhouette_of(found: Inspection) -> Silhouette:
     if len(present := np.unique(labels)) < 2:
         raise DataError("A silhouette needs rows in at least 2 clusters.")
     fitted_metric, k, positions = (
-        metric_of(found.estimator),
+        found.estimator._fitted_metric(),
         len(found.sizes) - 1,
         found.positions[rows],
     )

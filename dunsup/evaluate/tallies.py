@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dunsup.data.encode import as_levels, comparable
+from dunsup.engine.merging import merge_means
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import joined, taken
 
@@ -25,12 +26,8 @@ class GroupMoments:
     squares: Array
 
     def merge(self, other: Self) -> "GroupMoments":
-        weight, gap = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / np.maximum(weight, 1e-300)
-        squares = self.squares + other.squares + gap * gap * self.weight * share
-        return GroupMoments(
-            weight, np.where(share < 1, self.mean + gap * share, other.mean), squares
-        )
+        weight, mean, between = merge_means(self.weight, self.mean, other.weight, other.mean)
+        return GroupMoments(weight, mean, self.squares + other.squares + between**2)
 
     @cached_property
     def with_whole(self) -> "GroupMoments":

@@ -7,8 +7,10 @@ import numpy as np
 from dunsup.kernels.jit import Array
 from dunsup.kernels.nearest import nearest, nearest_squares
 from dunsup.kernels.pairwise import Formula, KernelMetric, to_points
+from dunsup.stored import stored
 
 
+@stored("Centers", "points", "factor", numbers="label_of_center")
 @dataclass(frozen=True)
 class Centers:
     """Centres stay in the order that they were fitted in, so that ties break as they did then."""

@@ -1,7 +1,7 @@
 """The KMeans estimator."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,10 @@ from dunsup.base import (
     Fitted,
     NotConvergedWarning,
     check_enough_rows,
+    check_size_is_free,
     order_by_size,
 )
 from dunsup.checkpoint import full_passes
-from dunsup.engine.points import Points
 from dunsup.engine.sampling import Sample, uniform_sampler
 from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.jit import Array
@@ -22,9 +22,20 @@ from dunsup.kmeans.centers import Centers
 from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
 from dunsup.kmeans.search import SampleSearch, first_sample_size, sample_size
 from dunsup.kmeans.seeding import SEEDINGS, Oversampling
+from dunsup.kmeans.sweep import KMeansSweep
+from dunsup.prepare.preparation import Preparation, Survey
 from dunsup.prepare.training import Training
 
 MOST_CLUSTERS = 20_000
+#: Above this many rows, plain Lloyd makes one start, as scikit-learn does.
+_ONE_START_ROWS = 100_000
+#: The multiply-adds of a pass (about a tenth of a second) for which `tol` is meant. A cheaper pass
+#: is worth a smaller gain, and a dearer one only a larger.
+_USUAL_PASS_COST = 1e9
+#: The tolerance falls faster than the cost, so that small data converges fully, as it does in R.
+_TOLERANCE_POWER = 1.5
+#: While gains shrink fast, a few more passes reach a gain this many times smaller.
+_FAST_FINISH = 300
 
 
 @dataclass(repr=False, eq=False)
@@ -34,6 +45,7 @@ class KMeans(CenterClusterer):
     Parameters
     ----------
     n_clusters : int
+        The number of clusters.
     init : {"k-means||", "k-means++", "random"} or array of shape (clusters, features)
         An array is in the columns' own units, and keeps its order.
     n_init : int or "auto"
@@ -80,6 +92,12 @@ class KMeans(CenterClusterer):
     tol: float = 1e-5
     checkpoint: Any = None
 
+    _tag = "KMeans"
+    _command = "kmeans"
+    _example = "lake/ -k 6 --scale --missing drop --keep id --out segments"
+    _purpose = "k-means puts each row with the nearest of a few average rows."
+    _sweep = KMeansSweep
+
     def _check(self) -> None:
         if check_count("n_clusters", self.n_clusters) > MOST_CLUSTERS:
             raise ValueError(
@@ -93,22 +111,26 @@ class KMeans(CenterClusterer):
         check_count("max_iter", self.max_iter)
         check_amount("tol", self.tol)
 
+    def _with_size(self, k: int) -> Self:
+        check_size_is_free(self.init)
+        return super()._with_size(k)
+
+    def _survey(self, preparation: Preparation) -> Survey:
+        is_sampled = isinstance(self.init, str) or self.algorithm != "lloyd" or self.checkpoint
+        return Survey(sample_size=first_sample_size(self.n_clusters) if is_sampled else 0)
+
     def _fit(
         self, training: Training, drawn: tuple[Sample, Solution | None] | None = None
     ) -> Fitted:
         is_given = not isinstance(self.init, str)
         plain = self.algorithm == "lloyd"
-        training.survey(
-            first_sample=0
-            if is_given and plain and not self.checkpoint
-            else first_sample_size(self.n_clusters)
-        )
         check_enough_rows(self.n_clusters, training)
         reduce, search = full_passes(self, training, "Lloyd's algorithm"), self._search(training)
         if is_given and plain:
             starts = [self._given_centers(training)]
         else:
             starts = self._starts(training, search, *(drawn or self._sample(training, search)))
+        starts = reduce.start("centers", starts)
         labels = training.label_buffer() if len(starts) == 1 and self.checkpoint is None else None
         found = run_lloyd(reduce, starts, search.factor, self._rule(training, search), labels)
         fitted = self._attributes(training, min(found, key=lambda solution: solution.inertia))
@@ -119,7 +141,11 @@ class KMeans(CenterClusterer):
     def _search(self, training: Training) -> SampleSearch:
         init = self.init if isinstance(self.init, str) else "given"
         restarts = None if self.n_init == "auto" else int(self.n_init)
-        if self.algorithm == "lloyd" and init != "k-means||" and training.moments.rows > 100_000:
+        if (
+            self.algorithm == "lloyd"
+            and init != "k-means||"
+            and training.moments.rows > _ONE_START_ROWS
+        ):
             restarts = restarts or 1
         return SampleSearch(
             int(self.n_clusters),
@@ -132,12 +158,11 @@ class KMeans(CenterClusterer):
 
     def _rule(self, training: Training, search: SampleSearch) -> StoppingRule:
         plain = self.algorithm == "lloyd"
-        tol = self.tol * min(
-            (training.moments.rows * search.cost / 1e9) ** 1.5,
-            1.0 if plain else search.tolerance_factor,
-        )
+        relative_cost = training.moments.rows * search.cost / _USUAL_PASS_COST
+        loosest = 1.0 if plain else search.tolerance_factor
+        tol = self.tol * min(relative_cost**_TOLERANCE_POWER, loosest)
         return StoppingRule(
-            self.max_iter, tol, tol / (300 * search.tolerance_factor), not plain, self.tol
+            self.max_iter, tol, tol / (_FAST_FINISH * search.tolerance_factor), not plain, self.tol
         )
 
     def _given_centers(self, training: Training) -> Array:
@@ -165,10 +190,10 @@ class KMeans(CenterClusterer):
         )
         draw, reference = uniform_sampler(size, seen.rows, seen.weight, training.seed + 1), None
         if search.init in ("k-means||", "k-means++"):
-            reference = search.reference(Points.of(first_sample))
+            reference = search.reference(first_sample.rows)
             typical = max(reference.inertia, 1e-30 * training.total_squares, 1e-280) / seen.weight
             draw = replace(draw, importance=Oversampling(reference.centers, search.factor, typical))
-        sample = training.rows.reduce(draw, "Oversampling").sample()
+        sample = training.draw(draw, "Oversampling")
         return sample, reference if search.init == "k-means||" else None
 
     def _starts(
@@ -176,7 +201,7 @@ class KMeans(CenterClusterer):
     ) -> list[Array]:
         """Where the passes over all rows begin."""
         first = sample.head(first_sample_size(search.k))
-        points = Points.of(first)
+        points = first.rows
         if first.complete:
             points = points.distinct(search.factor)
         if search.init == "given":
@@ -232,6 +257,9 @@ class KMeans(CenterClusterer):
         table = self._size_table().assign(within_ss=self.within_ss_)
         centers = pd.DataFrame(self.cluster_centers_, table.index, self.feature_names_)
         return pd.concat([table, centers], axis=1)
+
+    def _centers(self) -> Array:
+        return np.asarray(self.cluster_centers_)
 
     def _remarks(self) -> list[str]:
         share = self.between_ss_ / self.total_ss_ if self.total_ss_ else 0.0

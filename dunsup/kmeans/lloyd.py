@@ -8,10 +8,13 @@ import numpy as np
 
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.engine.merging import Together
-from dunsup.engine.points import Reduce
+from dunsup.engine.weighted_rows import Reduce
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.lloyd import move_centers
 from dunsup.kernels.nearest import nearest_squares, nearest_sums
+
+#: Gains shrink slowly while each is over this share of the last, and then overshooting pays.
+_SLOW_SHRINKING = 0.3
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ def run_lloyd(
             Together([Assign(centers, factor, labels) for centers, _ in running.values()])
         )
         for (number, (centers, last_gain)), sums in zip(list(running.items()), found, strict=True):
-            moved, slow_above = np.empty(centers.shape), 0.3 * last_gain
+            moved, slow_above = np.empty(centers.shape), _SLOW_SHRINKING * last_gain
             inertia, gain, empty = move_centers(
                 centers, frozen(sums), factor, slow_above if rule.overshoot else np.inf, moved
             )

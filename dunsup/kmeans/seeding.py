@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dunsup.engine.batch import Batch, unit_weights
-from dunsup.engine.points import Points
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.lloyd import rows_by_cost
 from dunsup.kernels.memory import joined
@@ -13,6 +13,7 @@ from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.ward import ward_merge
 from dunsup.kmeans.lloyd import StoppingRule, run_lloyd
 
+#: Bahmani et al. found that rounds past the first few gain little.
 _ROUNDS = 4
 
 
@@ -33,13 +34,15 @@ class Oversampling:
         return np.asarray(batch.weights * (0.5 + squares * (0.5 / self.typical)))
 
 
-def squares_to(points: Points, centers: Array, factor: Array) -> Array:
+def squares_to(points: WeightedRows, centers: Array, factor: Array) -> Array:
     """(m,) squared distances to the nearest centre."""
     parts = points.reduce(lambda batch: [nearest_squares(batch.values, centers, factor)[1]])
     return joined(parts)
 
 
-def _oversample(points: Points, squares: Array, count: int, random: np.random.Generator) -> Array:
+def _oversample(
+    points: WeightedRows, squares: Array, count: int, random: np.random.Generator
+) -> Array:
     """Up to `count` rows, drawn in proportion to their cost."""
     shares = random.random(count)
     shares.sort()
@@ -52,7 +55,7 @@ def _filled(centers: Array, k: int) -> Array:
     return centers if len(centers) == k else np.vstack([centers, centers[[0] * (k - len(centers))]])
 
 
-def _recluster(points: Points, candidates: Array, factor: Array, k: int, steps: int) -> Array:
+def _recluster(points: WeightedRows, candidates: Array, factor: Array, k: int, steps: int) -> Array:
     """Weigh the candidates by the rows that they attract, and merge them into k centres."""
     (weighed,) = run_lloyd(points.reduce, [candidates], factor, StoppingRule(steps, 1e-3))
     used = weighed.sizes > 0
@@ -61,7 +64,7 @@ def _recluster(points: Points, candidates: Array, factor: Array, k: int, steps: 
     )
 
 
-def parallel(points: Points, k: int, factor: Array, random: np.random.Generator) -> Array:
+def parallel(points: WeightedRows, k: int, factor: Array, random: np.random.Generator) -> Array:
     """(k, d) centres by k-means||: rounds of oversampling, then reclustering."""
     rounds = [_oversample(points, unit_weights(len(points)), 1, random)]
     squares = np.full(len(points), np.inf)
@@ -72,14 +75,14 @@ def parallel(points: Points, k: int, factor: Array, random: np.random.Generator)
 
 
 def another_round(
-    points: Points, centers: Array, factor: Array, extra: int, random: np.random.Generator
+    points: WeightedRows, centers: Array, factor: Array, extra: int, random: np.random.Generator
 ) -> Array:
     """Oversample beside settled centres, and recluster. This moves centres where Lloyd cannot."""
     drawn = _oversample(points, squares_to(points, centers, factor), extra, random)
     return _recluster(points, np.vstack([centers, drawn]), factor, len(centers), 3)
 
 
-def plus_plus(points: Points, k: int, factor: Array, random: np.random.Generator) -> Array:
+def plus_plus(points: WeightedRows, k: int, factor: Array, random: np.random.Generator) -> Array:
     """(k, d) centres by greedy k-means++: each is the best of a few draws."""
     centers = [_oversample(points, unit_weights(len(points)), 1, random)]
     squares = squares_to(points, centers[0], factor)
@@ -93,7 +96,7 @@ def plus_plus(points: Points, k: int, factor: Array, random: np.random.Generator
     return _filled(np.vstack(centers), k)
 
 
-def at_random(points: Points, k: int, factor: Array, random: np.random.Generator) -> Array:
+def at_random(points: WeightedRows, k: int, factor: Array, random: np.random.Generator) -> Array:
     """(k, d) rows, drawn by weight without replacement."""
     keys = random.exponential(size=len(points)) / points.weights
     return _filled(points.values[np.argsort(keys)[:k]].astype(float), k)

@@ -10,8 +10,10 @@ from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import pooled
 from dunsup.kernels.tiles import whole_octets
 from dunsup.mixture.em import NOTHING, Expect
+from dunsup.stored import stored
 
 
+@stored("Components", "frame", "constants", "means", "roots", numbers="label_of_center")
 @dataclass(frozen=True)
 class Components(Expect):
     """Components stay in the order that they were fitted in, so that ties break as they did then."""

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from dunsup.engine.batch import Batch
 from dunsup.engine.merging import Together
-from dunsup.engine.points import Reduce
+from dunsup.engine.weighted_rows import Reduce
 from dunsup.kernels.covariance import COLLAPSED, EMPTIED, maximise
 from dunsup.kernels.gaussian import LIKELIHOOD, MOMENTS, SIZE, UNCERTAINTY, WEIGHT, expect
 from dunsup.kernels.jit import Array, frozen
@@ -126,13 +127,13 @@ def first_mixture(
     return step(Mixture(model, np.ones((3, k)), means, axes, blank, blank, 0), sums, space, rounds)
 
 
-def sums_given(rows: Array, shares: Array, means: Array, diagonal: bool) -> Array:
+def sums_given(rows: Array, shares: csc_array, means: Array, diagonal: bool) -> Array:
     """The sums about `means` for (n, d) placed rows and given (n, k) weighted memberships."""
     k, d = means.shape
     sums = np.zeros((k, MOMENTS + d + d * (1 if diagonal else d)))
     for c in range(k):
-        members = np.flatnonzero(shares[:, c])
-        gaps, weights = taken(rows, members), shares[members, c]
+        own = slice(*shares.indptr[c : c + 2])
+        gaps, weights = taken(rows, shares.indices[own].astype(np.intp)), shares.data[own]
         gaps -= means[c]
         sums[c, WEIGHT], sums[c, MOMENTS : MOMENTS + d] = weights.sum(), weights @ gaps
         if diagonal:

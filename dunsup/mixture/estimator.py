@@ -1,23 +1,27 @@
 """The GaussianMixture estimator."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from dunsup.base import (
     Fitted,
     NotConvergedWarning,
     SoftClusterer,
     check_enough_rows,
+    check_size_is_free,
     order_by_size,
 )
 from dunsup.checkpoint import full_passes
-from dunsup.engine.points import Points, Reduce
+from dunsup.engine.resources import require_memory
 from dunsup.engine.sampling import Sample
+from dunsup.engine.weighted_rows import Reduce, WeightedRows
 from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.columns import reciprocal
+from dunsup.kernels.jit import Array
 from dunsup.kmeans.seeding import SEEDINGS
 from dunsup.mixture.candidates import CRITERIA, Candidate, ranked, viable_among
 from dunsup.mixture.components import Components
@@ -28,6 +32,8 @@ from dunsup.mixture.screening import KEPT_BYTES
 from dunsup.mixture.search import ModelSearch, first_sample_size, sample_size
 from dunsup.mixture.selection import selection_table
 from dunsup.mixture.space import space_for
+from dunsup.mixture.sweep import MixtureSweep
+from dunsup.prepare.preparation import Preparation, Survey
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import ResultColumns
 
@@ -46,6 +52,7 @@ class GaussianMixture(SoftClusterer):
         mclust's codes from "EII" to "VVV", or "full", "tied", "diag" and "spherical".
         "auto" tries them all.
     criterion : {"bic", "icl", "aic"}
+        What the search maximises.
     init : {"auto", "kmeans", "k-means||", "k-means++", "random"} or array
         "auto" tries several kinds of start. An array holds memberships, of shape
         (rows, components), or means, of shape (components, features), and keeps its order.
@@ -69,7 +76,8 @@ class GaussianMixture(SoftClusterer):
     weights_, cluster_sizes_ : arrays of shape (components,)
     means_ : array of shape (components, features)
     covariances_ : array of shape (components, features, features)
-        Both in the columns' own units.
+    variances_ : array of shape (components, features)
+        All in the columns' own units.
     log_likelihood_, bic_, icl_, aic_ : float
         Over all rows, in the clustered space. Larger is better, as in mclust.
     selection_ : DataFrame
@@ -98,10 +106,19 @@ class GaussianMixture(SoftClusterer):
     tol: float = 2e-5
     checkpoint: Any = None
 
+    _tag = "GaussianMixture"
+    _command = "mixture"
+    _example = "lake/ --columns 'dep_*,distance' --missing drop -k 2:6 --out mixture"
+    _purpose = "A Gaussian mixture describes the rows as overlapping groups, and gives each row a probability for each."
+    _size_parameter = "n_components"
+    _own_sizes = range(1, 10)
+    _sweep = MixtureSweep
+    _saved_state = SoftClusterer._saved_state | {"covariances_": "_covariances"}
+
     def _sizes(self) -> list[int]:
         given = self.n_components
         if isinstance(given, str) and given == "auto":
-            return list(range(1, 10))
+            return list(self._own_sizes)
         many = np.iterable(given) and not isinstance(given, str) and len(given)  # type: ignore[arg-type]
         sizes = sorted({check_count("n_components", k) for k in (given if many else [given])})
         if sizes[-1] > MOST_COMPONENTS:
@@ -135,21 +152,29 @@ class GaussianMixture(SoftClusterer):
             )
         return candidates
 
-    def _space(self, training: Training, points: Points) -> Space:
+    def _space(self, training: Training, points: WeightedRows) -> Space:
         models = models_named(self.covariance_type, training.recipe.width)
         full = not all(model.is_diagonal for model in models)
         return space_for(points, training.moments, training.recipe.factor, self.reg_covar, full)
+
+    def _with_size(self, k: int) -> Self:
+        check_size_is_free(self.init)
+        return super()._with_size(k)
+
+    def _survey(self, preparation: Preparation) -> Survey:
+        d = preparation.recipe.width
+        first_sample = first_sample_size(d, self._candidates(self._sizes(), d))
+        return Survey(sample_size=sample_size(first_sample, d))
 
     def _fit(self, training: Training) -> Fitted:
         d, sizes = training.recipe.width, self._sizes()
         candidates = self._candidates(sizes, d)
         first_sample = first_sample_size(d, candidates)
-        training.survey(first_sample=sample_size(first_sample, d))
         check_enough_rows(sizes[0], training)
         sample, factor = training.sample(sample_size(first_sample, d)), training.recipe.factor
         first_sample = sample.size if sample.size < 1.5 * first_sample else first_sample
         first = sample.head(first_sample)
-        points = Points.of(first).distinct(factor)
+        points = first.rows.distinct(factor)
         space = self._space(training, points)
         init = self.init if isinstance(self.init, str) else "given"
         search = ModelSearch(
@@ -178,7 +203,7 @@ class GaussianMixture(SoftClusterer):
         training: Training,
         search: ModelSearch,
         sample: Sample,
-        points: Points,
+        points: WeightedRows,
         reduce: Reduce,
     ) -> list[Candidate]:
         """Plain EM on all rows, for each model, from the user's start."""
@@ -189,7 +214,7 @@ class GaussianMixture(SoftClusterer):
             raise DataError(f"init has {k} components, and n_components is {self.n_components}.")
         candidates, tol = self._candidates([k], d), self.tol
         if sample.complete and self.checkpoint is None:
-            everything = Points.of(sample).threaded(4 * k * d * d)
+            everything = sample.rows.threaded(4 * k * d * d)
             reduce, tol = everything.reduce, search.tight(everything)
         viable = [candidate for candidate in candidates if not candidate.failure]
         mixtures = [first_mixture(candidate.model, *start, space) for candidate in viable]
@@ -203,7 +228,7 @@ class GaussianMixture(SoftClusterer):
     ) -> Fitted:
         assert best.run
         run, recipe, n = best.run, training.recipe, search.n
-        mixture, d = run.mixture, recipe.width
+        mixture = run.mixture
         converged = run.converged or abs(run.gain) <= self.tol
         self._warn(training, best, converged, sorted({candidate.k for candidate in candidates}))
         order = (
@@ -212,7 +237,7 @@ class GaussianMixture(SoftClusterer):
         back = reciprocal(recipe.factor)
         means = mixture.means[order] * back + training.moments.mean
         slopes = recipe.slopes(means) * back
-        covariances = mixture.covariances[order] * (np.eye(d) if mixture.model.is_diagonal else 1)
+        across = slopes[:, :, None] if mixture.model.is_diagonal else slopes[:, None, :]
         label_of_center = np.argsort(order).astype(np.int32)
         return {
             "_model": Components(
@@ -227,7 +252,7 @@ class GaussianMixture(SoftClusterer):
             "n_parameters_": best.parameters,
             "weights_": mixture.scalars[0][order],
             "means_": recipe.to_original(means),
-            "covariances_": covariances * slopes[:, :, None] * slopes[:, None, :],
+            "_covariances": mixture.covariances[order] * slopes[:, :, None] * across,
             "cluster_sizes_": run.sizes[order],
             "log_likelihood_": best.total(n),
             **{f"{criterion}_": best.score(criterion, n) for criterion in CRITERIA},
@@ -254,6 +279,25 @@ class GaussianMixture(SoftClusterer):
                 f"to {sizes[-1]}). A wider range of n_components may score better."
             )
 
+    @property
+    def covariances_(self) -> Array:
+        """(components, features, features). A diagonal model's are built when they are asked for."""
+        check_is_fitted(self)
+        k, d, columns = self._covariances.shape
+        if columns == d:
+            return np.asarray(self._covariances)
+        require_memory(
+            8 * k * d * d, f"{k:,} covariance matrices of {d:,} features", "Use variances_."
+        )
+        return np.asarray(self._covariances * np.eye(d))
+
+    @property
+    def variances_(self) -> Array:
+        """(components, features) the diagonals of the covariances."""
+        check_is_fitted(self)
+        kept = self._covariances
+        return np.array(kept[:, :, 0] if kept.shape[2] == 1 else kept.diagonal(axis1=1, axis2=2))
+
     def score_samples(self, X: Any) -> Any:
         """Each row's log density in the clustered space, of shape (rows,). Lazy for lazy input."""
         return self._rows(
@@ -271,6 +315,27 @@ class GaussianMixture(SoftClusterer):
         return pd.concat(
             [table, pd.DataFrame(self.means_, table.index, self.feature_names_)], axis=1
         )
+
+    def _centers(self) -> Array:
+        return np.asarray(self.means_)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        if len(self.selection_) == 1:
+            return super()._tables()
+        leaders = self.selection_.query("failure == ''").head(5).drop(columns=["rows", "failure"])
+        return super()._tables() | {"Best candidates": leaders.set_index("covariance_type")}
+
+    def _why(self) -> str:
+        if self.selection_["n_components"].nunique() == 1:
+            return super()._why()
+        return (
+            f"Of {len(self.selection_)} candidate models, the one with {self.n_components_} best "
+            f"balances fit against complexity ({self.criterion.upper()})."
+        )
+
+    def _evidence(self) -> dict[str, str]:
+        caption = "Each line is one assumption about the clusters' shapes."
+        return {"bic": caption} if len(self.selection_) > 1 else {}
 
     def _remarks(self) -> list[str]:
         tried, failed = len(self.selection_), (self.selection_["failure"] != "").sum()

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from dunsup.engine.batch import Batch
-from dunsup.engine.points import Points
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DataError
 from dunsup.kernels.gaussian import MOMENTS, WEIGHT
 from dunsup.kernels.jit import Array
@@ -26,15 +27,15 @@ class _SumsGiven:
 
     def __call__(self, batch: Batch) -> Array:
         rows = self.starts[batch.block] + batch.offsets(np.arange(len(batch.values)))
-        shares = self.memberships[rows] * batch.weights[:, None]
+        shares = csc_array(self.memberships[rows] * batch.weights[:, None])
         return sums_given(self.space.place(batch.values), shares, self.means, self.diagonal)
 
 
 def given_start(
-    init: Any, training: Training, points: Points, space: Space, diagonal: bool
+    init: Any, training: Training, points: WeightedRows, space: Space, diagonal: bool
 ) -> Start:
     """The start for an `init` of shape (rows, k) or (k, features)."""
-    init, d, n = np.asarray(init, float), training.recipe.width, sum(training.rows.lengths)
+    init, d, n = np.asarray(init, float), training.recipe.width, sum(training.passes.lengths)
     if (
         init.ndim == 2
         and len(init) == n
@@ -43,7 +44,7 @@ def given_start(
     ):
         means = np.zeros((init.shape[1], d))
         for _ in range(2):  # the first pass finds the means that the second is centred on
-            summarise = _SumsGiven(init, training.rows.starts, space, means, diagonal)
+            summarise = _SumsGiven(init, training.passes.starts, space, means, diagonal)
             sums = training.rows.reduce(summarise, "Starting")
             means = means + sums[:, MOMENTS : MOMENTS + d] / np.maximum(sums[:, [WEIGHT]], 1e-300)
         return Start(summarise.means, sums)

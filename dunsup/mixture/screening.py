@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dunsup.engine.points import Points, pick
+from dunsup.engine.weighted_rows import WeightedRows, pick
 from dunsup.kernels.jit import Array
 from dunsup.mixture import starts
 from dunsup.mixture.candidates import Candidate, ranked
@@ -14,7 +14,14 @@ from dunsup.mixture.starts import Start
 
 #: Bytes of parameters that the driver keeps.
 KEPT_BYTES = 256 << 20
+#: A few steps already rank the starts much as convergence would (Biernacki et al. 2003).
 _TRIAL_STEPS = 6
+#: The best start then gets this many, and this many starts may collapse before it is given up.
+_FINISHING_STEPS, _MOST_FINISHED = 100, 3
+#: Gains per row at which screening stops, on all rows and on a sample, whose noise is larger.
+_EXACT_TOLERANCE, _SAMPLE_TOLERANCE = 5e-5, 2e-4
+#: The leaders that try other optima. Those further behind almost never catch up.
+_LEADERS = 8
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Screening:
         """The rows that the criteria count."""
         return self.space.weight / self.space.unit
 
-    def _run_em(self, points: Points, mixture: Mixture, steps: int, tol: float) -> Run:
+    def _run_em(self, points: WeightedRows, mixture: Mixture, steps: int, tol: float) -> Run:
         steps = min(steps, self.steps)
         return run_em(points.reduce, [mixture], self.space, steps, tol, self.strict)[0]
 
@@ -43,21 +50,23 @@ class Screening:
         return not run.flaw, run.log_likelihood
 
     def _best_of(
-        self, points: Points, candidate: Candidate, options: Sequence[Start], tol: float
+        self, points: WeightedRows, candidate: Candidate, options: Sequence[Start], tol: float
     ) -> Run:
         """A few steps from every start, then the best goes on. If it collapses, the next does."""
         mixtures = (first_mixture(candidate.model, *start, self.space, 10) for start in options)
         trials = [self._run_em(points, mixture, _TRIAL_STEPS, tol) for mixture in mixtures]
         finished = []
-        for trial in sorted(trials, key=self._merit, reverse=True)[:3]:
+        for trial in sorted(trials, key=self._merit, reverse=True)[:_MOST_FINISHED]:
             finished.append(
-                trial if trial.converged else self._run_em(points, trial.mixture, 100, tol)
+                trial
+                if trial.converged
+                else self._run_em(points, trial.mixture, _FINISHING_STEPS, tol)
             )
             if not finished[-1].flaw:
                 break
         return max(finished, key=self._merit)
 
-    def screen(self, points: Points, rows: float, candidates: Sequence[Candidate]) -> None:
+    def screen(self, points: WeightedRows, rows: float, candidates: Sequence[Candidate]) -> None:
         """Fit every candidate to `points`, which are `rows` rows, or infinitely many if all."""
         if not candidates:
             return
@@ -65,15 +74,15 @@ class Screening:
         diagonal = all(candidate.model.is_diagonal for candidate in candidates)
         views = starts.views(placed, weights, diagonal) if self.init == "auto" else [placed]
         init = "k-means||" if self.init in ("auto", "kmeans") else self.init
-        tol = max(self.tol, 5e-5 if rows == np.inf else 2e-4)
+        tol = max(self.tol, _EXACT_TOLERANCE if rows == np.inf else _SAMPLE_TOLERANCE)
 
-        def start(_: Points, task: tuple[int, int]) -> Start:
+        def start(_: WeightedRows, task: tuple[int, int]) -> Start:
             k, number = task
             random = np.random.default_rng([self.seed, k, number])
             labels = starts.partition(views[number % len(views)], weights, k, init, random)
             return starts.hard_start(placed, weights, labels, k, diagonal)
 
-        def fit(points: Points, task: tuple[Candidate, list[Start]]) -> Run:
+        def fit(points: WeightedRows, task: tuple[Candidate, list[Start]]) -> Run:
             return self._best_of(points, *task, tol)
 
         # If the starts of a lone candidate all agree, there is nothing more to look for.
@@ -92,7 +101,9 @@ class Screening:
                 candidate.record(run, rows)
             self._forget(candidates)
         if not unanimous:
-            self._improve(points, rows, ranked(candidates, self.criterion, self.n)[:8], tol, 2)
+            self._improve(
+                points, rows, ranked(candidates, self.criterion, self.n)[:_LEADERS], tol, 2
+            )
 
     def _from_smaller(
         self, candidate: Candidate, candidates: Sequence[Candidate], diagonal: bool
@@ -118,14 +129,19 @@ class Screening:
                 candidate.run = None
 
     def _improve(
-        self, points: Points, rows: float, leaders: Sequence[Candidate], tol: float, rounds: int
+        self,
+        points: WeightedRows,
+        rows: float,
+        leaders: Sequence[Candidate],
+        tol: float,
+        rounds: int,
     ) -> None:
         """The leaders try each other's solutions, and moving a component elsewhere.
 
         One that has collapsed moves the component that did, which often makes it sound again.
         """
 
-        def again(points: Points, task: tuple[Candidate, int]) -> Run:
+        def again(points: WeightedRows, task: tuple[Candidate, int]) -> Run:
             candidate, number = task
             assert candidate.run
             mixture, k, diagonal = candidate.run.mixture, candidate.k, candidate.model.is_diagonal

@@ -5,15 +5,27 @@ from functools import partial
 
 import numpy as np
 
-from dunsup.engine.points import Points, Reduce
-from dunsup.engine.sampling import Sample
+from dunsup.checkpoint import FullPasses
+from dunsup.engine.sampling import Sample, growing_sizes
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.mixture.candidates import Candidate, ranked, shortlist
-from dunsup.mixture.em import Run, run_em
+from dunsup.mixture.em import Mixture, Run, run_em
 from dunsup.mixture.screening import Screening, cost_of
 
 #: Bytes of sums that one pass carries.
 PASS_BYTES = 48 << 20
-_GROWTH = 4
+#: The largest sample: past it, the criteria's order seldom changes. Its floats take 64 MB.
+_MOST_ROWS, _MOST_FLOATS = 160_000, 1 << 23
+#: The shortlist starts this long, and halves with each larger sample, as the noise does.
+_LONGEST_SHORTLIST, _SHORTEST_SHORTLIST = 24, 6
+#: Each sample gets steps worth about this many rows, or else the fewest that show a trend.
+_ROWS_PER_STAGE, _FEWEST_STEPS = 1_000_000, 10
+#: The leader's steps on the largest sample, which together cost about as much as a few passes.
+_LEADER_STEPS = 150
+#: With fewer rows than this, a pass is cheap enough to go further than `tol` asks.
+_CHEAP_ROWS = 100_000
+#: EM's gains shrink, so a candidate that this many more of them would not save has lost.
+_HOPEFUL_STEPS = 40
 
 
 def first_sample_size(d: int, candidates: Sequence[Candidate]) -> int:
@@ -27,16 +39,16 @@ def first_sample_size(d: int, candidates: Sequence[Candidate]) -> int:
 
 def sample_size(first_sample: int, d: int) -> int:
     """Rows in the largest sample."""
-    return max(first_sample, min(160_000, (1 << 23) // d))
+    return max(first_sample, min(_MOST_ROWS, _MOST_FLOATS // d))
 
 
 class ModelSearch(Screening):
     """Takes the leaders of a screening through ever more rows."""
 
     def _refine(
-        self, points: Points, rows: float, chosen: Sequence[Candidate], steps: int, tol: float
+        self, points: WeightedRows, rows: float, chosen: Sequence[Candidate], steps: int, tol: float
     ) -> None:
-        def resume(points: Points, candidate: Candidate) -> Run:
+        def resume(points: WeightedRows, candidate: Candidate) -> Run:
             assert candidate.run
             return self._run_em(points, candidate.run.mixture, steps, tol)
 
@@ -48,7 +60,7 @@ class ModelSearch(Screening):
 
     def _deepen(
         self,
-        points: Points,
+        points: WeightedRows,
         rows: float,
         chosen: list[Candidate],
         candidates: Sequence[Candidate],
@@ -72,44 +84,49 @@ class ModelSearch(Screening):
         return shortlist(kept, self.criterion, self.n, size)
 
     def conclude(
-        self, sample: Sample, first_sample: int, reduce: Reduce, candidates: Sequence[Candidate]
+        self, sample: Sample, first_sample: int, reduce: FullPasses, candidates: Sequence[Candidate]
     ) -> None:
         """Take the screened leaders through larger samples, and then through all rows."""
-        everything = Points.of(sample)
+        everything = sample.rows
         if sample.complete and sample.size <= first_sample:
-            everything = everything.distinct(self.space.frame[1, : sample.values.shape[1]])
+            everything = everything.distinct(self.space.frame[1, : everything.values.shape[1]])
         waiting = list(candidates)
         # When a whole shortlist collapses on more rows, those behind it get their turn.
-        while chosen := self._next(waiting, 24):
-            size, width = first_sample, 24
-            while size < sample.size and chosen:
-                size = sample.size if 2 * _GROWTH * size > sample.size else _GROWTH * size
-                points = Points.of(sample.head(size)) if size < sample.size else everything
+        while chosen := self._next(waiting, _LONGEST_SHORTLIST):
+            width = _LONGEST_SHORTLIST
+            for size in growing_sizes(first_sample, sample.size):
+                if not chosen:
+                    break
+                points = sample.head(size).rows if size < sample.size else everything
                 rows = np.inf if sample.complete and size == sample.size else size
                 tol = max(self.tol, min(1e-4, 2 / size))
-                self._refine(points, rows, chosen, max(10, 1_000_000 // size), tol)
-                if width == 24 and (len(chosen) > 1 or chosen[0].failure):
+                self._refine(points, rows, chosen, max(_FEWEST_STEPS, _ROWS_PER_STAGE // size), tol)
+                if width == _LONGEST_SHORTLIST and (len(chosen) > 1 or chosen[0].failure):
                     chosen = self._deepen(points, rows, chosen, candidates, tol)
-                width = max(6, width // 2)
+                width = max(_SHORTEST_SHORTLIST, width // 2)
                 chosen = self._next(chosen, width)
             if sample.complete:
                 self._refine(
-                    everything, np.inf, self._next(chosen, 6), self.steps, self.tight(everything)
+                    everything,
+                    np.inf,
+                    self._next(chosen, _SHORTEST_SHORTLIST),
+                    self.steps,
+                    self.tight(everything),
                 )
             else:
                 # What the leader has still to gain is far cheaper on the sample than on all rows.
                 leader = ranked(chosen, self.criterion, self.n)[:1]
-                self._refine(everything, sample.size, leader, 150, self.tol)
-                self.on_all_rows(reduce, self._next(chosen, 6))
+                self._refine(everything, sample.size, leader, _LEADER_STEPS, self.tol)
+                self.on_all_rows(reduce, self._next(chosen, _SHORTEST_SHORTLIST))
             if any(c.rows == np.inf and not (self.strict and c.failure) for c in waiting):
                 return
             waiting = [candidate for candidate in waiting if not candidate.failure]
 
-    def tight(self, points: Points) -> float:
+    def tight(self, points: WeightedRows) -> float:
         """Where passes are cheap, EM goes further than `tol` asks."""
-        return self.tol * min(1.0, len(points) / 100_000)
+        return self.tol * min(1.0, len(points) / _CHEAP_ROWS)
 
-    def on_all_rows(self, reduce: Reduce, chosen: Sequence[Candidate]) -> None:
+    def on_all_rows(self, reduce: FullPasses, chosen: Sequence[Candidate]) -> None:
         """Shared passes, in which a candidate stops once it is too far behind to catch up."""
         groups: list[list[Candidate]] = []
         for candidate in chosen:
@@ -117,7 +134,7 @@ class ModelSearch(Screening):
                 groups.append([])
             groups[-1].append(candidate)
         for group in groups:
-            mixtures = [candidate.run.mixture for candidate in group if candidate.run]
+            mixtures = [_resumed(reduce, each.run.mixture) for each in group if each.run]
             hopeless = partial(self._hopeless, group)
             runs = run_em(reduce, mixtures, self.space, self.steps, self.tol, self.strict, hopeless)
             for candidate, run in zip(group, runs, strict=True):
@@ -128,6 +145,15 @@ class ModelSearch(Screening):
             candidate.record(run, np.inf)
         scores = [-np.inf if c.failure else c.score(self.criterion, self.n) for c in group]
         return [
-            score + 40 * self.n * abs(run.gain) < max(scores)
+            score + _HOPEFUL_STEPS * self.n * abs(run.gain) < max(scores)
             for score, run in zip(scores, runs, strict=True)
         ]
+
+
+def _resumed(passes: FullPasses, mixture: Mixture) -> Mixture:
+    """The mixture that an earlier run of this fit started from, or else this one."""
+    model, *arrays, status = mixture
+    scalars, means, axes, covariances, roots = passes.start(
+        f"{model.name}-{len(mixture.means)}", arrays
+    )
+    return Mixture(model, scalars, means, axes, covariances, roots, status)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dunsup.engine.points import Points
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.scatter import centred_products
 from dunsup.kernels.tiles import padded
@@ -27,7 +27,9 @@ def _local_variance(column: Array) -> float:
     return float((0.4 * width * len(values) / span) ** 2)
 
 
-def space_for(points: Points, seen: Moments, factor: Array, reg_covar: float, full: bool) -> Space:
+def space_for(
+    points: WeightedRows, seen: Moments, factor: Array, reg_covar: float, full: bool
+) -> Space:
     """The space of one fit, from a sample and the moments of all rows. `full` if any model is."""
     variance = seen.variance * factor**2
     local = np.array([_local_variance(column) for column in points.values[:4000].T]) * factor**2

@@ -7,8 +7,9 @@ different kind of cluster round.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array
 
-from dunsup.engine.points import Points
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.gaussian import MOMENTS, WEIGHT
 from dunsup.kernels.jit import Array, frozen
@@ -26,15 +27,11 @@ class Start(NamedTuple):
     sums: Array
 
 
-def start_from(rows: Array, shares: Array, diagonal: bool) -> Start:
-    """The start for (n, d) placed rows with (n, k) weighted memberships."""
-    means = shares.T @ rows / np.maximum(shares.sum(axis=0), 1e-300)[:, None]
-    return Start(means, sums_given(rows, shares, means, diagonal))
-
-
 def hard_start(rows: Array, weights: Array, labels: Array, k: int, diagonal: bool) -> Start:
     """The start for a partition."""
-    return start_from(rows, np.eye(k)[labels] * weights[:, None], diagonal)
+    shares = csc_array((weights, (np.arange(len(rows)), labels)), (len(rows), k))
+    means = shares.T @ rows / np.maximum(shares.sum(axis=0), 1e-300)[:, None]
+    return Start(means, sums_given(rows, shares, means, diagonal))
 
 
 def views(rows: Array, weights: Array, diagonal: bool) -> list[Array]:
@@ -52,7 +49,7 @@ def views(rows: Array, weights: Array, diagonal: bool) -> list[Array]:
 
 def partition(view: Array, weights: Array, k: int, init: str, random: np.random.Generator) -> Array:
     """(n,) k-means labels."""
-    points, factor = Points(view, weights), np.ones(view.shape[1])
+    points, factor = WeightedRows(view, weights), np.ones(view.shape[1])
     rule = StoppingRule(0 if init == "random" else 15, 1e-3)
     (best,) = run_lloyd(points.reduce, [SEEDINGS[init](points, k, factor, random)], factor, rule)
     if init == "k-means||" and k > 1:

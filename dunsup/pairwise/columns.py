@@ -9,9 +9,11 @@ from dunsup.engine.resources import require_memory
 from dunsup.kernels import pairwise
 from dunsup.kernels.jit import Array
 from dunsup.kernels.pairwise import KernelMetric
-from dunsup.pairwise.fitted_metric import FORMULAS, FittedMetric
+from dunsup.metric import FORMULAS, FittedMetric
 from dunsup.pairwise.matrices import full_matrix
 from dunsup.pca import tsqr
+from dunsup.prepare.preparation import Survey
+from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.training import Training
 
 
@@ -47,20 +49,26 @@ class _Differences:
         return _Largest(found) if self.name == "chebyshev" else found
 
 
-def between_columns(training: Training, name: str, scaled: bool) -> Array:
-    """(features, features). Metrics that need the scales first take a second pass if `scaled`."""
-    d = training.recipe.width
+_FROM_ROOT = ("euclidean", "cosine", "correlation")
+
+
+def column_survey(recipe: Recipe, name: str, scaled: bool) -> Survey:
+    """The first pass. Metrics that need the scales first take a second one if `scaled`."""
+    d = recipe.width
     require_memory(80 * d * d, f"The matrix between {d:,} columns", "Choose fewer with columns=.")
-    if name in ("euclidean", "cosine", "correlation"):
+    if name in _FROM_ROOT:
+        return Survey(tsqr.cholesky, cache=False, compares_units=False)
+    differences = None if scaled else _Differences(name, recipe.shift, recipe.factor)
+    return Survey(differences, cache=scaled, compares_units=False)
+
+
+def between_columns(training: Training, name: str) -> Array:
+    """(features, features), after a `column_survey`."""
+    if name in _FROM_ROOT:
         return _from_root(training, name)
-    if scaled:
-        training.survey(compare=False)
-        found = training.rows.reduce(
-            _Differences(name, training.recipe.shift, training.recipe.factor), "Comparing"
-        )
-    else:
-        differences = _Differences(name, training.recipe.shift, training.recipe.factor)
-        found = training.survey(differences, cache=False, compare=False)
+    if (found := training.extra_summary) is None:
+        recipe = training.recipe
+        found = training.rows.reduce(_Differences(name, recipe.shift, recipe.factor), "Comparing")
     if name != "binary":
         return np.asarray(found.values if name == "chebyshev" else found)
     either = np.add.outer(np.diag(found), np.diag(found)) - found
@@ -69,7 +77,7 @@ def between_columns(training: Training, name: str, scaled: bool) -> Array:
 
 def _from_root(training: Training, name: str) -> Array:
     """The columns of R, over a row for the means, have the lengths and angles of the data's."""
-    root = training.survey(tsqr.scatter, cache=False, compare=False).root()
+    root = training.extra_summary.root()
     recipe, seen = training.recipe, training.moments
     means = (name != "correlation") * np.sqrt(seen.weight) * (seen.mean - recipe.shift)
     columns = np.ascontiguousarray(

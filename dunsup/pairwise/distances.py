@@ -11,17 +11,19 @@ from dunsup.data.source import Source
 from dunsup.engine.batch import Batch
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.resources import require_memory
+from dunsup.engine.threads import interruptible
 from dunsup.errors import check_choice, warn
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import joined, pooled
-from dunsup.pairwise.columns import between_columns
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
+from dunsup.pairwise.columns import between_columns, column_survey
 from dunsup.pairwise.matrices import check_fits, full_matrix
 from dunsup.pairwise.metrics import check_metric, fit_metric, metric_name, typing_of
 from dunsup.prepare.options import Options
+from dunsup.prepare.preparation import Preparation, Survey
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, ResultColumns, Step
-from dunsup.scoring.results import row_results
+from dunsup.scoring.results import array_results
 from dunsup.scoring.scans import scan
 
 _LAZY = "Pass a Dask or Parquet input for a lazy matrix, or let an estimator sample the rows."
@@ -73,20 +75,24 @@ def distances(
             f"distances has no meaning with metric={name!r}, axis={axis!r} and this Y."
         )
     source = as_source(X)
-    with serial_blas(), Training(source, shared, sample_weight, typing_of(metric)) as training:
+    preparation = Preparation(source, shared, sample_weight, typing_of(metric))
+    survey = Survey(cache=False, compares_units=False)
+    if axis == "columns":
+        survey = column_survey(preparation.recipe, name, bool(shared.scale))
+    with serial_blas(), preparation.survey(survey) as training:
         if axis == "columns":
-            matrix = between_columns(training, name, bool(shared.scale))
-            result = pd.DataFrame(matrix, training.recipe.names, training.recipe.names)
+            names = training.recipe.names
+            result = pd.DataFrame(between_columns(training, name), names, names)
         else:
-            training.survey(cache=False, compare=False)
-            result = _between_rows(training, metric, source, None if Y is None else as_source(Y))
+            other = None if Y is None else as_source(Y)
+            result = interruptible(partial(_between_rows, training, metric, source, other))
     for warning in training.warnings:
         warn(warning)
     return result
 
 
 def _between_rows(training: Training, metric: Any, source: Source, other: Source | None) -> Any:
-    n, recipe = sum(training.rows.lengths), training.recipe
+    n, recipe = sum(training.passes.lengths), training.recipe
     if other is None:
         if not source.lazy:
             check_fits(n, n, 8, _LAZY)
@@ -116,8 +122,7 @@ def _between_rows(training: Training, metric: Any, source: Source, other: Source
         step = Step(
             "distances", recipe, partial(_to_others, fitted_metric, points, usable), (output,)
         )
-        result = row_results(Chain([step], source), source)
-        return result if hasattr(result, "chunks") else result.to_dask_array()
+        return array_results(Chain([step], source), source)
     check_fits(n, len(points), 8, _LAZY)
     rows, mask = (points, usable) if other is None else _collected(training, source)
     return _whole(fitted_metric, rows, mask, points, usable)

@@ -12,7 +12,8 @@ import numpy as np
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.engine.threads import in_slabs
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
+from dunsup.stored import stored
 
 
 def memberships_at(gaps: Array, fuzziness: float) -> Array:
@@ -75,6 +76,15 @@ def solve(
     return state, steps, False
 
 
+@stored(
+    "Memberships",
+    "points",
+    "shares",
+    "spreads",
+    "fuzziness",
+    measure="fitted_metric",
+    numbers="label_of_center",
+)
 @dataclass(frozen=True)
 class Memberships:
     """Fitted fuzzy clusters, as they act on cleaned rows."""

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from dunsup.base import Fitted, NotConvergedWarning, SoftClusterer, order_by_size
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DataError, check_amount, check_count
+from dunsup.metric import FittedMetric
 from dunsup.pairwise import fanny, pam
-from dunsup.pairwise.draws import Draw
 from dunsup.pairwise.fanny import FuzzyTally, Memberships
-from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.matrices import square_matrix
 from dunsup.pairwise.sampled import Drawn, SampledClusterer
 from dunsup.prepare.training import Training
@@ -33,9 +33,11 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
     Parameters
     ----------
     n_clusters : int
+        The number of clusters.
     fuzziness : float
         Above 1. Near 1 memberships are crisp, and too high a value makes them all equal.
     max_iter : int
+        The most iterations.
     tol : float
         Stop when no membership moves by more.
     {sampling}
@@ -67,6 +69,10 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
     max_iter: int = 500
     tol: float = 1e-8
 
+    _tag = "FuzzyClustering"
+    _command = "fuzzy"
+    _example = "lake/ -k 3 --scale --fuzziness 1.5 --out fuzzy"
+    _purpose = "Fuzzy clustering lets each row belong in part to every group."
     _auto: ClassVar = (5000, 1500, 3)
 
     def _check(self) -> None:
@@ -77,13 +83,13 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
         check_amount("tol", self.tol)
         super()._check()
 
-    def _solve(self, fitted_metric: FittedMetric, draw: Draw, seed: int) -> _Solved:
-        draw, k = draw.distinct(fitted_metric), self.n_clusters
+    def _solve(self, fitted_metric: FittedMetric, draw: WeightedRows, seed: int) -> _Solved:
+        draw, k = draw.distinct(fitted_metric.factor), self.n_clusters
         if len(draw.values) < k:
             raise DataError(
                 f"Cannot make {k} fuzzy clusters from {len(draw.values)} distinct row(s)."
             )
-        matrix = square_matrix(fitted_metric, draw.values, draw.points)
+        matrix = square_matrix(fitted_metric, draw.values, fitted_metric.points_of(draw))
         medoids = np.sort(pam.best_medoids(matrix, draw.weights, k, seed))
         state, steps, converged = fanny.solve(
             matrix, draw.weights, medoids, self.fuzziness, self.max_iter, self.tol
@@ -94,7 +100,7 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
         )
         parts = (
             fitted_metric,
-            draw.points,
+            fitted_metric.points_of(draw),
             state.shares.T.copy(),
             state.spreads,
             float(self.fuzziness),

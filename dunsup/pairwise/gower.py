@@ -17,11 +17,13 @@ from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.prepare.features import check_kind, example
 from dunsup.prepare.training import Training
+from dunsup.stored import stored
 
 KINDS = ["numeric", "nominal", "ordinal", "symmetric", "asymmetric"]
 _NOTHING = r"(?i)^\s*(|na|n/a|#n/a|nan|null|none|missing|unknown|-+|\?|\.)\s*$"
 
 
+@stored("Gower", "types", "levels")
 @dataclass(frozen=True)
 class Gower:
     """Gower's dissimilarity for mixed columns, with the kinds that their types do not tell.

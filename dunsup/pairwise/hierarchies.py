@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from dunsup.base import LABELS, Fitted, order_by_size
-from dunsup.engine.points import row_keys
+from dunsup.engine.weighted_rows import WeightedRows, row_keys
 from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.jit import Array
+from dunsup.metric import FittedMetric
 from dunsup.pairwise import linkage as build
 from dunsup.pairwise import tree
-from dunsup.pairwise.draws import Draw
-from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.labelled_points import LabelledPoints, Tally
 from dunsup.pairwise.metrics import metric_name
 from dunsup.pairwise.sampled import Drawn, SampledClusterer
+from dunsup.pairwise.sweeps import TreeSweep
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, Step
 from dunsup.scoring.results import row_results
@@ -38,7 +38,25 @@ class Hierarchy(SampledClusterer):
     _: KW_ONLY
     height: float | None = None
 
-    def _build(self, fitted_metric: FittedMetric, draw: Draw) -> Array:
+    _sweep = TreeSweep
+    _saved_state = SampledClusterer._saved_state | {
+        "_leaves": "_leaf_of_row",
+        "_cophenetic": "_cophenetic",
+    }
+
+    def _with_size(self, k: int) -> Self:
+        other: Self = super()._with_size(k).set_params(height=None)
+        return other
+
+    def _why(self) -> str:
+        if self.height is None:
+            return super()._why()
+        return f"The tree was cut at the height {self.height:g}, which gives {self.n_clusters_}."
+
+    def _pictures(self) -> dict[str, str]:
+        return {"dendrogram": "Groups that join low down are alike. The dashed line is the cut."}
+
+    def _build(self, fitted_metric: FittedMetric, draw: WeightedRows) -> Array:
         raise NotImplementedError
 
     def _clusters(self) -> int:
@@ -53,11 +71,11 @@ class Hierarchy(SampledClusterer):
             check_amount("height", self.height)
         super()._check()
 
-    def _solve(self, fitted_metric: FittedMetric, draw: Draw, seed: int) -> _Tree:
+    def _solve(self, fitted_metric: FittedMetric, draw: WeightedRows, seed: int) -> _Tree:
         linkage = self._build(fitted_metric, draw)
         return _Tree(
             fitted_metric,
-            draw.points,
+            fitted_metric.points_of(draw),
             tree.cut(linkage, self._clusters(), self.height),
             None,
             linkage,
@@ -69,15 +87,18 @@ class Hierarchy(SampledClusterer):
         fitted_metric, draw, linkage = drawn.fitted_metric, drawn.draws[best], models[best].linkage
         masses, nearest = draw.weights, training.label_buffer()
         if not drawn.exact:  # weights by leaf give the sizes of any later cut, with no pass
-            masses = training.rows.reduce(Tally(fitted_metric, draw.points, nearest), "Assigning")[
-                0, :-1
-            ]
+            masses = training.rows.reduce(
+                Tally(fitted_metric, fitted_metric.points_of(draw), nearest), "Assigning"
+            )[0, :-1]
         fitted: Fitted = {"linkage_matrix_": linkage, "coefficient_": tree.coefficient(linkage)}
         leaves = LabelledPoints(
-            fitted_metric, draw.points, np.arange(len(masses), dtype=np.int32), masses
+            fitted_metric,
+            fitted_metric.points_of(draw),
+            np.arange(len(masses), dtype=np.int32),
+            masses,
         )
         if nearest is not None and drawn.exact:
-            nearest.values[training.rows.positions(draw.places)] = leaves.label_of_center
+            nearest.values[draw.positions] = leaves.label_of_center
         if nearest is not None:
             fitted["_leaf_of_row"] = nearest.values
         elif not training.source.lazy:
@@ -85,7 +106,7 @@ class Hierarchy(SampledClusterer):
             fitted["_leaf_of_row"] = row_results(Chain([step], training.source), training.source)
         if fitted_metric.name == "precomputed":  # the matrix will not be at hand later
             fitted["_cophenetic"] = tree.cophenetic_correlation(
-                linkage, fitted_metric, draw.values, draw.points
+                linkage, fitted_metric, draw.values, fitted_metric.points_of(draw)
             )
         fitted |= self._cut(linkage, leaves, fitted.get("_leaf_of_row"))
         if (undone := fitted["n_clusters_"] - 1) and linkage[-undone, 2] == 0:
@@ -153,6 +174,7 @@ class AgglomerativeClustering(Hierarchy):
     Parameters
     ----------
     n_clusters : int, optional
+        The number of clusters.
     height : float, optional
         Where to cut the tree. Give one or the other; with neither, there are 2 clusters.
     linkage : str, optional
@@ -185,6 +207,10 @@ class AgglomerativeClustering(Hierarchy):
     _: KW_ONLY
     linkage: str | None = None
 
+    _tag = "AgglomerativeClustering"
+    _command = "hierarchical"
+    _example = "lake/ -k 5 --scale --linkage average --out tree"
+    _purpose = "Hierarchical clustering joins the most alike rows into ever larger groups."
     _auto: ClassVar = (10_000, 3000, 3)
 
     def _cell_bytes(self, n: int, d: int) -> int:
@@ -203,9 +229,9 @@ class AgglomerativeClustering(Hierarchy):
                 f"metric={name!r}. Use linkage='average' or linkage='complete'."
             )
 
-    def _build(self, fitted_metric: FittedMetric, draw: Draw) -> Array:
+    def _build(self, fitted_metric: FittedMetric, draw: WeightedRows) -> Array:
         return build.agglomerative(
-            fitted_metric, draw.values, draw.points, draw.weights, self._method()
+            fitted_metric, draw.values, fitted_metric.points_of(draw), draw.weights, self._method()
         )
 
     def _remarks(self) -> list[str]:
@@ -224,6 +250,7 @@ class DivisiveClustering(Hierarchy):
     Parameters
     ----------
     n_clusters : int, optional
+        The number of clusters.
     height : float, optional
         Where to cut the tree. Give one or the other; with neither, there are 2 clusters.
     {sampling}
@@ -236,10 +263,16 @@ class DivisiveClustering(Hierarchy):
     array([0, 0, 0, 1, 2], dtype=int32)
     """
 
+    _tag = "DivisiveClustering"
+    _command = "divisive"
+    _example = "lake/ -k 3 --scale --out tree"
+    _purpose = "Divisive clustering splits the rows into ever smaller groups."
     _auto: ClassVar = (5000, 2000, 3)
 
-    def _build(self, fitted_metric: FittedMetric, draw: Draw) -> Array:
-        return build.divisive(fitted_metric, draw.values, draw.points, draw.weights)
+    def _build(self, fitted_metric: FittedMetric, draw: WeightedRows) -> Array:
+        return build.divisive(
+            fitted_metric, draw.values, fitted_metric.points_of(draw), draw.weights
+        )
 
     def _remarks(self) -> list[str]:
         return [f"Divisive coefficient {self.coefficient_:.3f}.", *super()._remarks()]

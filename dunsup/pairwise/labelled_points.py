@@ -6,9 +6,11 @@ import numpy as np
 
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
+from dunsup.stored import stored
 
 
+@stored("Anchors", "points", "masses", measure="fitted_metric", numbers="label_of_center")
 @dataclass(frozen=True)
 class LabelledPoints:
     """Points stay in the order that they were fitted in, so that ties break as they did then."""

@@ -7,7 +7,7 @@ from dunsup.kernels import trees
 from dunsup.kernels.jit import Array
 from dunsup.kernels.prim import spanning_tree
 from dunsup.kernels.ward import ward_merges
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
 from dunsup.pairwise.matrices import condensed_matrix, square_matrix
 
 LINKAGES = ["ward", "complete", "single", "average", "centroid", "median", "weighted", "ward.D"]

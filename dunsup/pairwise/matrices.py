@@ -9,7 +9,7 @@ from dunsup.engine.threads import in_slabs
 from dunsup.kernels import pairwise
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import pooled
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
 
 _SLAB = 256
 SMALLER_SAMPLE = "Use a smaller sample_size: the other rows are assigned to the sample's clusters."

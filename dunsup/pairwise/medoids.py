@@ -13,10 +13,10 @@ from dunsup.base import (
     order_by_size,
 )
 from dunsup.engine.merging import Together
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import check_count
+from dunsup.metric import FittedMetric
 from dunsup.pairwise import pam
-from dunsup.pairwise.draws import Draw
-from dunsup.pairwise.fitted_metric import FittedMetric
 from dunsup.pairwise.labelled_points import LabelledPoints, Tally
 from dunsup.pairwise.sampled import Drawn, SampledClusterer
 from dunsup.prepare.training import Training
@@ -36,6 +36,7 @@ class KMedoids(SampledClusterer, CenterClusterer):
     Parameters
     ----------
     n_clusters : int
+        The number of clusters.
     {sampling}
     {shared}
 
@@ -63,6 +64,10 @@ class KMedoids(SampledClusterer, CenterClusterer):
 
     n_clusters: int = 8
 
+    _tag = "KMedoids"
+    _command = "medoids"
+    _example = "lake/ -k 6 --metric gower --keep id --out segments"
+    _purpose = "k-medoids puts each row with the most alike of a few real, typical rows."
     _auto: ClassVar = (10_000, 2000, 5)
 
     def _cell_bytes(self, n: int, d: int) -> int:
@@ -72,10 +77,15 @@ class KMedoids(SampledClusterer, CenterClusterer):
         check_count("n_clusters", self.n_clusters)
         super()._check()
 
-    def _solve(self, fitted_metric: FittedMetric, draw: Draw, seed: int) -> _Medoids:
-        draw = draw.distinct(fitted_metric)
+    def _solve(self, fitted_metric: FittedMetric, draw: WeightedRows, seed: int) -> _Medoids:
+        draw = draw.distinct(fitted_metric.factor)
         found = pam.solve(
-            fitted_metric, draw.values, draw.points, draw.weights, self.n_clusters, seed
+            fitted_metric,
+            draw.values,
+            fitted_metric.points_of(draw),
+            draw.weights,
+            self.n_clusters,
+            seed,
         )
         spare = np.repeat(found[0], self.n_clusters - len(found))
         return _medoids(fitted_metric, draw.take(np.append(np.sort(found), spare)))
@@ -91,12 +101,13 @@ class KMedoids(SampledClusterer, CenterClusterer):
             )
             best = int(np.argmin([_cost(each) for each in tallies]))
             chosen, tally = models[best], tallies[best]
-            was = [
-                np.flatnonzero((pool.places == place).all(axis=1))[0]
-                for place in chosen.rows.places
-            ]
+            was = [np.flatnonzero(pool.positions == at)[0] for at in chosen.rows.positions]
             rows = pam.recentred(
-                fitted_metric, pool.values, pool.points, pool.weights, np.array(was)
+                fitted_metric,
+                pool.values,
+                fitted_metric.points_of(pool),
+                pool.weights,
+                np.array(was),
             )
             models = [_medoids(fitted_metric, pool.take(rows))]
         last = training.rows.reduce(Tally(fitted_metric, models[0].points, nearest), "Assigning")
@@ -114,7 +125,7 @@ class KMedoids(SampledClusterer, CenterClusterer):
         fitted = {
             "_model": LabelledPoints(fitted_metric, chosen.points, label_of_center),
             "medoids_": medoids,
-            "medoid_indices_": training.rows.positions(medoids.places),
+            "medoid_indices_": medoids.positions,
             "cluster_sizes_": sizes[order],
             "mean_distances_": (costs / np.maximum(sizes, 1e-300))[order],
             "inertia_": float(costs.sum()),
@@ -133,8 +144,8 @@ class KMedoids(SampledClusterer, CenterClusterer):
         return [f"The mean dissimilarity to the medoid is {mean:.4g}.", *super()._remarks()]
 
 
-def _medoids(fitted_metric: FittedMetric, rows: Draw) -> _Medoids:
-    return _Medoids(fitted_metric, rows.points, np.arange(len(rows.points)), None, rows)
+def _medoids(fitted_metric: FittedMetric, rows: WeightedRows) -> _Medoids:
+    return _Medoids(fitted_metric, fitted_metric.points_of(rows), np.arange(len(rows)), None, rows)
 
 
 def _cost(tally: Any) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from dunsup.data.encode import UNSEEN
 from dunsup.errors import check_choice
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.fitted_metric import FORMULAS, FittedMetric
+from dunsup.metric import FORMULAS, FittedMetric
 from dunsup.pairwise.gower import Gower
 from dunsup.prepare.features import Typing
 from dunsup.prepare.options import Options

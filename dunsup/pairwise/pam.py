@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from dunsup.engine.points import pick
 from dunsup.engine.threads import in_slabs, in_threads
+from dunsup.engine.weighted_rows import pick
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.pam import swap_medoids
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
 from dunsup.pairwise.matrices import square_matrix
 
 #: Above this many rows, the search ends once this many starts all agree.

@@ -9,10 +9,11 @@ from scipy.spatial.distance import squareform
 from dunsup.base import Clusterer, Fitted, check_enough_rows
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DataError, check_count
 from dunsup.kernels.memory import joined
-from dunsup.pairwise.draws import Draw, agreements, draws_from
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
+from dunsup.pairwise.draws import agreements, draws_from
 from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, incomparable_pairs
 from dunsup.pairwise.metrics import (
     check_metric,
@@ -21,12 +22,15 @@ from dunsup.pairwise.metrics import (
     metric_name,
     typing_of,
 )
+from dunsup.pairwise.sweeps import SampledSweep
 from dunsup.prepare.features import Typing
+from dunsup.prepare.preparation import Preparation, Survey
 from dunsup.prepare.training import Training
 
 #: The most rows in one sample, even where they would fit in memory: the time is quadratic.
 MOST_SAMPLE_ROWS = 100_000
-_POOL = 20_000
+#: The rows on which draws are compared and medoids refined, within 128 MB.
+_POOL_ROWS, _POOL_FLOATS = 20_000, 1 << 24
 
 SAMPLING_PARAMETERS = """\
 metric : str or Gower
@@ -42,8 +46,8 @@ class Drawn(NamedTuple):
     """The samples of a fit."""
 
     fitted_metric: FittedMetric
-    draws: list[Draw]
-    pool: Draw  # the rows that they were drawn from
+    draws: list[WeightedRows]
+    pool: WeightedRows  # the rows that they were drawn from
     exact: bool
 
 
@@ -57,6 +61,7 @@ class SampledClusterer(Clusterer):
 
     #: For "auto": the most rows that are solved exactly, and the size and number of the samples.
     _auto: ClassVar[tuple[int, int, int]]
+    _sweep = SampledSweep
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -70,7 +75,7 @@ class SampledClusterer(Clusterer):
         """What solving n rows of d features takes, for each cell of their square matrix."""
         return 8
 
-    def _solve(self, fitted_metric: FittedMetric, draw: Draw, seed: int) -> Any:
+    def _solve(self, fitted_metric: FittedMetric, draw: WeightedRows, seed: int) -> Any:
         """A model of one draw. It has `labels(rows)`."""
         raise NotImplementedError
 
@@ -79,7 +84,7 @@ class SampledClusterer(Clusterer):
     ) -> tuple[Fitted, int]:
         """The results for all rows, and the draw that they come from. `best` agrees most with the rest.
 
-        Any `medoids_` are a `Draw`, which becomes a frame along with the sample.
+        Any `medoids_` are a `WeightedRows`, which becomes a frame along with the sample.
         """
         raise NotImplementedError
 
@@ -132,21 +137,21 @@ class SampledClusterer(Clusterer):
                 f"matrix), and one sample is limited to {MOST_SAMPLE_ROWS:,} rows. {SMALLER_SAMPLE}"
             )
 
-    def _draw(self, training: Training) -> Drawn:
-        def pool_size(size: int, draws: int) -> int:
-            return max(size * draws, min(_POOL, (1 << 24) // training.recipe.width))
+    def _survey(self, preparation: Preparation) -> Survey:
+        width, (size, draws) = preparation.recipe.width, self._plan(preparation.passes.most_rows)
+        if preparation.passes.blocks.exact and self.missing == "error":  # refuse before any pass
+            self._check_size(size, width)
+        return Survey(
+            sample_size=_pool_size(size * draws, width), compares_units=compares_units(self.metric)
+        )
 
-        size, draws = self._plan(training.rows.most_rows)
-        if training.rows.blocks.exact and self.missing == "error":  # refuse before any pass
-            self._check_size(size, training.recipe.width)
-        training.survey(first_sample=pool_size(size, draws), compare=compares_units(self.metric))
+    def _draw(self, training: Training) -> Drawn:
         check_enough_rows(self._clusters(), training)
         size, draws = self._plan(training.moments.rows)
         self._check_size(size, training.recipe.width)
         exact = size == training.moments.rows
-        sample = training.sample(pool_size(size, draws))
+        pool = training.sample(_pool_size(size * draws, training.recipe.width)).rows
         fitted_metric = fit_metric(self.metric, training)
-        pool = Draw.of(sample, fitted_metric, training.rows)
         if fitted_metric.name == "precomputed":
             _check_matrix(training, fitted_metric, pool)
         found = [pool] if exact else draws_from(pool, size, draws, training.seed)
@@ -171,15 +176,14 @@ class SampledClusterer(Clusterer):
         scores = agreements(models, drawn.pool.values)
         fitted, best = self._assign(training, drawn, models, int(scores.argmax()))
         sample = drawn.draws[best]
-        medoids, m = fitted.pop("medoids_", None), len(sample.places)
+        medoids, m = fitted.pop("medoids_", None), len(sample)
         both = [sample] if medoids is None else [sample, medoids]
         # The rows of a precomputed matrix are too wide to keep.
         width = 0 if drawn.fitted_metric.name == "precomputed" else None
-        places = joined([d.places for d in both])
+        positions = joined([np.asarray(d.positions) for d in both])
         values = joined([d.values[:, :width] for d in both])
-        positions = training.rows.positions(places)
         _, firsts, at = np.unique(positions, return_index=True, return_inverse=True)
-        frame = training.original_rows(places[firsts], values[firsts])
+        frame = training.original_rows(positions[firsts], values[firsts])
         if medoids is not None:
             fitted["medoids_"] = frame.take(at[m:])
         return fitted | {
@@ -194,6 +198,14 @@ class SampledClusterer(Clusterer):
         return (
             super()._size_table().assign(sample_size=len(self.sample_), agreement=self.agreement_)
         )
+
+    def _tables(self) -> dict[str, Any]:
+        summary = self.summary()  # the remarks give the sample's size and agreement once
+        return {"Clusters": summary.iloc[:, [0, 1, *range(4, summary.shape[1])]]}
+
+    def _fitted_metric(self) -> FittedMetric:
+        fitted_metric: FittedMetric = self._model.fitted_metric
+        return fitted_metric
 
     def _remarks(self) -> list[str]:
         name = metric_name(self.metric)
@@ -213,8 +225,12 @@ class SampledClusterer(Clusterer):
         return tags
 
 
-def _check_matrix(training: Training, fitted_metric: FittedMetric, pool: Draw) -> None:
-    rows, width = sum(training.rows.lengths), training.recipe.width
+def _pool_size(drawn: int, width: int) -> int:
+    return max(drawn, min(_POOL_ROWS, _POOL_FLOATS // width))
+
+
+def _check_matrix(training: Training, fitted_metric: FittedMetric, pool: WeightedRows) -> None:
+    rows, width = sum(training.passes.lengths), training.recipe.width
     if rows != width:
         raise DataError(
             f"metric='precomputed' needs a square matrix, and this is {rows:,} by {width:,}."
@@ -224,7 +240,7 @@ def _check_matrix(training: Training, fitted_metric: FittedMetric, pool: Draw) -
             f"Negative values in data: a dissimilarity is {least:.3g}, and none may be below 0."
         )
     some = pool.take(np.arange(0, len(pool.values), len(pool.values) // 500 + 1))
-    matrix = fitted_metric.between(some.values, some.points)
+    matrix = fitted_metric.between(some.values, fitted_metric.points_of(some))
     if max(np.abs(matrix - matrix.T).max(), np.diag(matrix).max()) > 1e-5 * matrix.max():
         raise DataError(
             "A precomputed matrix must be symmetric, with zeros on its diagonal. If it holds "

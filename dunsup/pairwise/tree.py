@@ -4,7 +4,7 @@ import numpy as np
 
 from dunsup.engine.threads import in_slabs
 from dunsup.kernels.jit import Array
-from dunsup.pairwise.fitted_metric import FittedMetric
+from dunsup.metric import FittedMetric
 
 
 def merges_below(linkage: Array, height: float) -> Array:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from dunsup.base import Fitted, NotConvergedWarning, Transformer
 from dunsup.data.inputs import as_source
+from dunsup.engine.blas import serial_blas
 from dunsup.engine.merging import merge_all
 from dunsup.engine.resources import require_memory
 from dunsup.errors import DataError, check_choice, check_count
@@ -18,13 +19,14 @@ from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.pca import randomized, tsqr, validation
 from dunsup.pca.projection import Projection
+from dunsup.prepare.preparation import Preparation, Survey
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, ResultColumns, Step, numbered
 from dunsup.scoring.results import row_results
 
 #: "auto" tries the randomized solver from this many features, if few components are wanted.
-_WIDE = 1000
+_WIDE, _FEATURES_PER_COMPONENT = 1000, 25
 #: The most features for the exact solver, whose time grows with their cube.
 MOST_EXACT_FEATURES = 20_000
 
@@ -40,9 +42,10 @@ class PCA(Transformer):
         None keeps them all.
     whiten : bool
         Scales each component's scores to unit variance.
-    solver : {"auto", "tsqr", "randomized"}
-        "tsqr" is exact. "randomized" iterates until its components converge, and suits a few
-        components of wide data. "auto" tries it there, and falls back on "tsqr".
+    solver : {"auto", "tsqr", "cholesky", "randomized"}
+        "tsqr" is Householder's QR, the most accurate. "cholesky" is several times quicker, and
+        good to eight digits or more. "randomized" iterates, and suits a few components of wide
+        data. "auto" tries that there, and otherwise takes "cholesky".
     {shared}
 
     Attributes
@@ -76,12 +79,20 @@ class PCA(Transformer):
     whiten: bool = False
     solver: str = "auto"
 
+    _tag = "PCA"
+    _command = "pca"
+    _example = "lake/ --columns 'dep_*,distance' --scale --components 0.9 --out scores"
+    _purpose = "Principal components combine the columns into a few scores that keep as much of their variation as possible."
+    _size_parameter = "n_components"
+
     def _check(self) -> None:
-        check_choice("solver", self.solver, ["auto", "tsqr", "randomized"])
+        check_choice("solver", self.solver, ["auto", "tsqr", "cholesky", "randomized"])
         check_choice("whiten", self.whiten, [False, True])
         wanted = self.n_components
         if isinstance(wanted, str) and wanted == "cv":
-            check_choice('With n_components="cv", solver', self.solver, ["auto", "tsqr"])
+            check_choice(
+                'With n_components="cv", solver', self.solver, ["auto", "tsqr", "cholesky"]
+            )
         elif isinstance(wanted, int | np.integer):
             check_count("n_components", wanted)
         elif wanted is not None and not (
@@ -91,21 +102,35 @@ class PCA(Transformer):
                 f"n_components must be a count, a share between 0 and 1, 'cv' or None, not {wanted!r}."
             )
 
-    def _fit(self, training: Training) -> Fitted:
-        d, count = training.recipe.width, self._count
+    def _first_solver(self, d: int) -> str:
+        if self.solver != "auto":
+            return self.solver
+        is_few = self._count is not None and d >= max(_WIDE, _FEATURES_PER_COMPONENT * self._count)
+        return "randomized" if is_few else "cholesky"
+
+    def _survey(self, preparation: Preparation) -> Survey:
+        d, count = preparation.recipe.width, self._count
         if count is not None and count > d:
             raise DataError(f"Cannot find {count} components in {d} feature(s). Ask for fewer.")
+        if (solver := self._first_solver(d)) == "randomized":
+            return Survey()
+        summarise: Any = tsqr.householder if solver == "tsqr" else tsqr.cholesky
+        if is_validated := isinstance(self.n_components, str):
+            summarise = partial(validation.scatter_by_fold, summarise, preparation.seed)
+        _check_width(d, preparation.passes.most_rows, 3 if is_validated else 1)
+        return Survey(summarise, cache=False)
+
+    def _fit(self, training: Training) -> Fitted:
+        d, found = training.recipe.width, None
+        solver = self._first_solver(d)
         if isinstance(self.n_components, str):
-            return self._cross_validated(training)
-        few = count is not None and d >= max(_WIDE, 25 * count)
-        solver = "randomized" if self.solver == "auto" and few else self.solver
-        found = None
+            with serial_blas.lifted(d):
+                return self._cross_validated(training) | {"solver_": solver}
         if solver == "randomized":
-            training.survey()
             found = self._randomized(training)
             trusted = found.converged and found.values[-1] > 1e-9 * found.values[0]
             if not trusted and self.solver == "auto" and d <= MOST_EXACT_FEATURES:
-                found = None
+                found, solver = None, "cholesky"
             elif not found.converged:
                 training.warn(
                     "The randomized solver did not converge, as neighbouring components explain "
@@ -113,10 +138,9 @@ class PCA(Transformer):
                     NotConvergedWarning,
                 )
         if found is None:
-            values, vectors = self._exact(training, surveyed=solver == "randomized")
+            values, vectors = self._exact(training)
         else:
             values, vectors = np.sqrt(found.values), found.vectors
-        solver = "tsqr" if found is None else solver
         return self._attributes(training, values, vectors) | {"solver_": solver}
 
     @property
@@ -144,30 +168,20 @@ class PCA(Transformer):
         )
         return min(most, int(reached.argmax()) + 1 if reached.any() else max(16, len(squares) + 1))
 
-    def _check_width(self, training: Training, copies: int) -> None:
-        d, rows = training.recipe.width, training.rows.most_rows
-        side = min(d, rows or d)
-        fix = "Ask for a few components, which uses solver='randomized'."
-        if side > MOST_EXACT_FEATURES:
-            raise DataError(
-                f"The exact solver takes {MOST_EXACT_FEATURES:,} features, not {d:,}. {fix}"
-            )
-        require_memory(80 * copies * side * d, f"An exact PCA of {d:,} features", fix)
-
-    def _exact(self, training: Training, surveyed: bool) -> tuple[Array, Array]:
-        self._check_width(training, 1)
-        again = partial(training.rows.reduce, tsqr.scatter_alone, "Factorising")
-        merged = again() if surveyed else training.survey(tsqr.scatter, cache=False)
+    def _exact(self, training: Training) -> tuple[Array, Array]:
+        if (merged := training.extra_summary) is None:
+            _check_width(training.recipe.width, training.passes.most_rows, 1)
+            merged = training.rows.reduce(tsqr.scatter_alone, "Factorising")
         seen, most = training.moments, self._most(training)
         count = self._count or most
-        varying = seen.low < seen.high
-        values, vectors = tsqr.decompose(merged.root() * (training.recipe.factor * varying), count)
+        factor = training.recipe.factor * (seen.low < seen.high)
+        with serial_blas.lifted(min(len(factor), seen.rows)):
+            values, vectors = tsqr.decompose(merged.root() * factor, count, self.solver != "tsqr")
         count = self._enough(training, values**2)
         return values[:count], vectors[:count]
 
     def _cross_validated(self, training: Training) -> Fitted:
-        self._check_width(training, 3)
-        folds = training.survey(partial(validation.scatter_by_fold, training.seed), cache=False)
+        folds = training.extra_summary
         most, seen = self._most(training), training.moments
         if seen.rows < 2 * validation.FOLDS:
             raise DataError(
@@ -181,12 +195,9 @@ class PCA(Transformer):
                 "No component predicts held-out values better than the means do. One was kept."
             )
         values, vectors = tsqr.decompose(
-            merge_all(*folds).root() * factor, min(max(count, 1), most)
+            merge_all(*folds).root() * factor, min(max(count, 1), most), self.solver != "tsqr"
         )
-        return self._attributes(training, values, vectors) | {
-            "solver_": "tsqr",
-            "cv_errors_": errors,
-        }
+        return self._attributes(training, values, vectors) | {"cv_errors_": errors}
 
     def _randomized(self, training: Training) -> randomized.Leading:
         seen, d = training.moments, training.recipe.width
@@ -275,6 +286,27 @@ class PCA(Transformer):
             ["Standard deviation", "Proportion of Variance", "Cumulative Proportion"],
             self._names,
         )
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"Importance of components": self.summary(), "Loadings": self.loadings_.round(4)}
+
+    def _why(self) -> str:
+        wanted, count = self.n_components, self.n_components_
+        if isinstance(wanted, str):
+            return f"With {count}, held-out values are predicted best (cross-validation)."
+        if isinstance(wanted, float):
+            return f"{count} is the fewest that keep {wanted:.0%} of the variation."
+        return "All the components were kept." if wanted is None else f"{count} were asked for."
+
+
+def _check_width(d: int, rows: int | None, copies: int) -> None:
+    side = min(d, rows or d)
+    fix = "Ask for a few components, which uses solver='randomized'."
+    if side > MOST_EXACT_FEATURES:
+        raise DataError(
+            f"The exact solver takes {MOST_EXACT_FEATURES:,} features, not {d:,}. {fix}"
+        )
+    require_memory(80 * copies * side * d, f"An exact PCA of {d:,} features", fix)
 
 
 def _restore(projection: Projection, recipe: Recipe, scores: Array) -> Array:

@@ -8,8 +8,10 @@ import numpy as np
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.linear import centred_dot
+from dunsup.stored import stored
 
 
+@stored("Projection", "mean", "factor", "components", "spread")
 @dataclass(frozen=True)
 class Projection:
     """A fitted PCA, as it acts on cleaned rows."""

@@ -1,8 +1,9 @@
 """Tall-skinny QR in one pass (Demmel, Grigori, Hoemmen and Langou 2012). O(n d²).
 
-PCA needs only the R of the centred rows. A batch's Gram matrix gives it quickly, but squares
-the condition number, so it is trusted only where that is small. Other batches, and the gaps
-between the batches' means, are carried as factors and merged by QR.
+PCA needs only the R of the centred rows. `householder` finds a batch's by QR. `cholesky` takes it
+from the Gram matrix, which is several times quicker but squares the condition number, so it is
+trusted only where that is small. Other batches, and the gaps between the batches' means, are
+carried as factors and merged by QR.
 """
 
 from dataclasses import dataclass
@@ -12,12 +13,15 @@ import numpy as np
 from scipy.linalg import eigh, lapack
 
 from dunsup.engine.batch import Batch
+from dunsup.engine.merging import merge_means
 from dunsup.kernels.jit import Array
 from dunsup.kernels.scatter import centred_products, centred_rows
 from dunsup.prepare.moments import Moments, moments
 
 #: The least share of the largest singular value that a Gram matrix holds to eight digits.
 _TRUSTED = 1e-4
+#: A slab of this many floats stays in the cache while it is factorised.
+_SLAB_FLOATS = 1 << 14
 
 
 def _triangle(rows: Array) -> Array:
@@ -26,7 +30,7 @@ def _triangle(rows: Array) -> Array:
 
 @dataclass(frozen=True)
 class Scatter:
-    """Centred rows whose sum of outer products is `gram + factor.T @ factor`."""
+    """Centred rows whose sum of outer products is `gram + remainder.T @ remainder`."""
 
     weight: float
     mean: Array  # (d,)
@@ -34,14 +38,13 @@ class Scatter:
     remainder: Array  # (r, d)
 
     def merge(self, other: Self) -> "Scatter":
-        weight, gap = self.weight + other.weight, other.mean - self.mean
-        between = gap * np.sqrt(self.weight * (other.weight / weight))
+        weight, mean, between = merge_means(self.weight, self.mean, other.weight, other.mean)
         remainder = np.vstack([self.remainder, other.remainder, between])
-        if len(remainder) > 3 * len(gap) + 32:
+        if len(remainder) > 3 * len(mean) + 32:
             remainder = _triangle(remainder)
         grams = [gram for gram in (self.gram, other.gram) if gram is not None]
         gram = grams[0] + grams[1] if len(grams) == 2 else next(iter(grams), None)
-        return Scatter(weight, self.mean + gap * (other.weight / weight), gram, remainder)
+        return Scatter(weight, mean, gram, remainder)
 
     def root(self) -> Array:
         """A matrix with the same singular values and right vectors as the centred rows."""
@@ -54,8 +57,21 @@ class Scatter:
         return np.vstack([upper, self.remainder]) if len(self.remainder) else upper
 
 
-def scatter(batch: Batch, seen: Moments) -> Scatter | None:
-    """Summarise one batch."""
+def householder(batch: Batch, seen: Moments) -> Scatter | None:
+    """Summarise one batch by Householder's QR, a slab of rows at a time."""
+    if not seen.squares.max() < 1e300:  # the survey will refuse these values
+        return None
+    rows = centred_rows(batch.values, batch.given_weights, seen.mean)
+    d = rows.shape[1]
+    slab = max(_SLAB_FLOATS // d, 8 * d)
+    while (whole := len(rows) // slab * slab) > slab:
+        triangles = _triangle(rows[:whole].reshape(-1, slab, d))
+        rows = np.vstack([triangles.reshape(-1, d), rows[whole:]])
+    return Scatter(seen.weight, seen.mean, None, _triangle(rows) if len(rows) > d else rows)
+
+
+def cholesky(batch: Batch, seen: Moments) -> Scatter | None:
+    """Summarise one batch by its Gram matrix, where that is accurate."""
     (n, d), rows, weights = batch.values.shape, batch.values, batch.given_weights
     if not seen.squares.max() < 1e300:  # the survey will refuse these values
         return None
@@ -80,7 +96,7 @@ def scatter(batch: Batch, seen: Moments) -> Scatter | None:
 def scatter_alone(batch: Batch) -> Scatter | None:
     """Summarise one batch, outside the survey pass."""
     seen = moments(batch)
-    return None if seen is None else scatter(batch, seen)
+    return None if seen is None else cholesky(batch, seen)
 
 
 def _is_well_conditioned(unit: Array) -> bool:
@@ -105,13 +121,13 @@ def _repaired_root(centred: Array, lengths: Array, unit: Array) -> Array:
     return np.vstack([roots * strong.T + cross @ faint.T, tail])
 
 
-def decompose(root: Array, count: int) -> tuple[Array, Array]:
+def decompose(root: Array, count: int, may_square: bool = True) -> tuple[Array, Array]:
     """The first `count` singular values of `root`, and its (count, d) right vectors.
 
     Directions with no variance are arbitrary, so they are fixed by a rule that no chunking moves.
     """
     d = root.shape[1]
-    if 32 <= d <= 2 * len(root) and count <= d // 2:
+    if may_square and 32 <= d <= 2 * len(root) and count <= d // 2:
         # Many times quicker, and as good to twelve digits while the wanted values are not small.
         squares, axes = eigh(root.T @ root, subset_by_index=(d - count, d - 1), check_finite=False)
         if squares[0] > 1e-4 * squares[-1]:

@@ -5,29 +5,30 @@ predicted from the row's other values. That error is a function of each fold's s
 pass serves every fold and every number of components.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dunsup.engine.batch import Batch
 from dunsup.engine.merging import merge_all
 from dunsup.kernels.jit import Array
-from dunsup.pca.tsqr import Scatter, decompose, scatter_alone
+from dunsup.pca.tsqr import Scatter, decompose
+from dunsup.prepare.moments import Moments, moments
 
 FOLDS = 7
 
 
-def scatter_by_fold(seed: int, batch: Batch, _: object) -> tuple[Scatter | None, ...]:
+def scatter_by_fold(
+    scatter: Callable[[Batch, Moments], Scatter | None], seed: int, batch: Batch, _: object
+) -> tuple[Scatter | None, ...]:
     """Deal a batch's rows out at random, and summarise each fold's."""
     random, weights = batch.random(seed), batch.given_weights
     dealt = random.permutation(len(batch.values))
     folds = (np.sort(dealt[fold::FOLDS]) for fold in random.permutation(FOLDS))
-    return tuple(
-        scatter_alone(
-            Batch(batch.values.take(rows, axis=0), None if weights is None else weights[rows])
-        )
-        for rows in folds
+    batches = (
+        Batch(batch.values.take(r, axis=0), None if weights is None else weights[r]) for r in folds
     )
+    return tuple(scatter(each, seen) if (seen := moments(each)) else None for each in batches)
 
 
 def held_out_errors(folds: Sequence[Scatter | None], factor: Array) -> Array:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dunsup.evaluate.inspection import Inspection
-from dunsup.evaluate.silhouettes import metric_of
 from dunsup.kernels.jit import Array
 from dunsup.plot.style import text
 
@@ -44,7 +43,7 @@ def plane_of(found: Inspection) -> Plane:
     rows = found.groups > 0
     values = found.values[rows].astype(float)
     weights = found.weights[rows]
-    fitted_metric = metric_of(found.estimator)
+    fitted_metric = found.estimator._fitted_metric()
     if fitted_metric.name == "euclidean" and values.shape[1] <= 1000:
         mean = np.average(values, 0, weights)
         covariance = (values - mean).T * weights @ (values - mean)

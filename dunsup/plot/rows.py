@@ -9,16 +9,10 @@ from dunsup.base import estimators_of
 from dunsup.describe import figure as number
 from dunsup.evaluate.inspection import Inspection, require_clusterer
 from dunsup.evaluate.profiles import contrasts, means_and_spreads
-from dunsup.kernels.jit import Array
 from dunsup.pca.estimator import PCA
 from dunsup.plot import style
 from dunsup.plot.plane import plane_of
 from dunsup.plot.style import panel, panels, text
-
-
-def _own_centers(estimator: Any) -> Array | None:
-    """(k, features) in original units, for the models that have centres."""
-    return getattr(estimator, "cluster_centers_", getattr(estimator, "means_", None))
 
 
 def clusters(model: Any, data: Any = None, labels: str | None = None, ax: Any = None) -> Figure:
@@ -32,7 +26,7 @@ def clusters(model: Any, data: Any = None, labels: str | None = None, ax: Any = 
     figure, ax = panel(ax, 7.5, 5.8)
     style.scatter(ax, plane.points, groups)
     style.name_points(ax, plane.points, names)
-    own = _own_centers(estimator)
+    own = estimator._centers()
     for cluster in np.unique(groups)[: style.LOOKS]:
         spot = plane.points[groups == cluster].mean(axis=0)
         if own is not None and plane.axes is not None and not estimator._recipe.normalize:
@@ -106,7 +100,7 @@ def centers(
     Without `data`, it shows the model's own centres, or the means of its sample.
     """
     estimator = require_clusterer(model, "This plot")
-    if data is None and (means := _own_centers(estimator)) is not None:
+    if data is None and (means := estimator._centers()) is not None:
         names = list(estimator.feature_names_)
         sizes = estimator.cluster_sizes_
         unit = "of the centres"

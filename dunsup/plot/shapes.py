@@ -10,6 +10,8 @@ from matplotlib.patches import Ellipse
 from dunsup.base import estimators_of
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
+from dunsup.mixture.estimator import GaussianMixture
+from dunsup.pca.estimator import PCA
 from dunsup.plot import style
 from dunsup.plot.plane import linear_view
 from dunsup.plot.style import GREY, RED, panel
@@ -19,14 +21,14 @@ def _gaussians(estimator: Any) -> tuple[Array, Array, Array]:
     """Weights, means and covariances in cleaned units."""
     recipe = estimator._recipe
     back = reciprocal(recipe.factor)
-    if hasattr(estimator, "components_"):
+    if isinstance(estimator, PCA):
         axes = estimator.components_ * back
         return (
             np.ones(1),
             estimator._model.mean[None],
             (axes.T * estimator.explained_variance_ @ axes)[None],
         )
-    if not hasattr(estimator, "covariances_"):
+    if not isinstance(estimator, GaussianMixture):
         raise TypeError("This plot needs a GaussianMixture, a PCA, or a mean and a covariance.")
     model = estimator._model
     means = model.means[np.argsort(model.label_of_center)] * back + model.frame[0, : recipe.width]
@@ -113,7 +115,7 @@ def ellipses(
             ax.annotate(
                 str(c) * (len(means) > 1), center, (5, 5), textcoords="offset points", weight="bold"
             )
-        if hasattr(estimator, "components_"):
+        if isinstance(estimator, PCA):
             _draw_axes(ax, estimator, (means[0] - origin) @ axes, axes, max(levels))
         ax.set(xlabel=names[0], ylabel=names[1])
     ax.set_title(

@@ -1,7 +1,6 @@
 """A recipe tied to the columns of one source, so that it can read that source's chunks."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,7 +14,7 @@ from dunsup.errors import DataError, listed, no_such_column
 from dunsup.kernels.jit import Array
 from dunsup.prepare.features import check_kind
 from dunsup.prepare.recipe import Cleaned, Recipe
-from dunsup.prepare.weights import WeightedChunks
+from dunsup.prepare.weights import RawBatch
 
 
 def _find_inputs(recipe: Recipe, source: Source, owner: str) -> list[FeatureColumn]:
@@ -87,6 +86,15 @@ class Binding(NamedTuple):
                 )
         return cleaned
 
+    def batch(self, raw: RawBatch) -> Batch:
+        """The usable rows of a batch, cleaned."""
+        usable, weights = raw.usable, raw.weights
+        values, rows, missing = self.clean(raw.chunk, usable)
+        if weights is not None and rows is not None:
+            weights = weights[rows]
+        weightless = 0 if usable is None else len(usable) - int(np.count_nonzero(usable))
+        return Batch(values, weights, raw.block, raw.start, raw.length, rows, missing, weightless)
+
 
 def encoder_for(recipe: Recipe, features: Sequence[FeatureColumn], extra: Sequence[str]) -> Encoder:
     """The encoder of a source's features, which stand for the recipe's inputs in order."""
@@ -106,22 +114,3 @@ def bind(recipe: Recipe, source: Source, owner: str, extra: Sequence[str] = ()) 
         last = case, encoder_for(recipe, _find_inputs(recipe, source, owner), extra)
         _last_encoders[recipe] = last
     return Binding(recipe, last[1])
-
-
-@dataclass(frozen=True)
-class BatchReader:
-    """Reads a block as cleaned batches."""
-
-    chunks: WeightedChunks
-    binding: Binding
-
-    def __call__(self, part: Any, block: int) -> Iterator[Batch]:
-        for chunk, weights, start in self.chunks(part):
-            usable = None if weights is None else weights > 0
-            values, usable_rows, missing = self.binding.clean(chunk, usable)
-            if weights is not None and usable_rows is not None:
-                weights = weights[usable_rows]
-            weightless = 0 if usable is None else len(usable) - np.count_nonzero(usable)
-            yield Batch(
-                values, weights, block, start, len(chunk), usable_rows, missing, int(weightless)
-            )

@@ -1,8 +1,8 @@
 """Particular rows, with the values and types that the input has."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,17 @@ import pyarrow as pa
 
 from dunsup.data.frames import FrameSource
 from dunsup.data.kinds import value_type
-from dunsup.data.source import Chunk, Request, Source, as_table, label_name
-from dunsup.engine.batch import Digest
-from dunsup.engine.passes import Rows
+from dunsup.data.source import Request, Source, as_table, label_name
+from dunsup.engine.rows import Rows
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
 from dunsup.prepare.binding import Binding, bind
 from dunsup.prepare.recipe import Recipe
-from dunsup.prepare.weights import WeightedChunks, Weights
+from dunsup.prepare.weights import RawBatch, Weights, count_rows
 
 
-def _picked(chunk: Chunk, rows: Array, columns: Sequence[str]) -> pa.Table:
+def _picked(batch: RawBatch, rows: Array) -> pa.Table:
+    chunk, columns = batch.chunk, batch.columns
     chunk = chunk.take(rows, axis=0) if isinstance(chunk, np.ndarray) else chunk.take(rows)
     plain = [column.cast(value_type(column.type)) for column in as_table(chunk, columns).columns]
     return pa.table(plain, names=list(columns))
@@ -42,19 +42,16 @@ def _occurrence(hashes: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _AtPlaces:
-    """Picks the rows at `places`, which are (m, 2) blocks and offsets in input order."""
+class _AtPositions:
+    """Picks the rows at sorted `positions`."""
 
-    chunks: WeightedChunks
-    places: Array
+    positions: Array
+    starts: Array  # of the blocks
 
-    def __call__(self, part: Any, block: int) -> Iterator[Digest]:
-        offsets = self.places[self.places[:, 0] == block, 1]
-        for chunk, _, start in self.chunks(part):
-            rows = offsets[(offsets >= start) & (offsets < start + len(chunk))] - start
-            yield Digest(
-                len(chunk), [_picked(chunk, rows, self.chunks.columns)] if len(rows) else []
-            )
+    def __call__(self, batch: RawBatch) -> list[pa.Table]:
+        start = self.starts[batch.block] + batch.start
+        first, stop = self.positions.searchsorted([start, start + batch.length])
+        return [_picked(batch, self.positions[first:stop] - start)] if stop > first else []
 
 
 @dataclass(frozen=True)
@@ -77,42 +74,30 @@ class _Matches:
 class _WithValues:
     """Picks the rows whose cleaned values have the hashes that `most` counts."""
 
-    chunks: WeightedChunks
     binding: Binding
     most: pd.Series
 
-    def __call__(self, part: Any, block: int) -> Iterator[Digest]:
-        for chunk, weights, _ in self.chunks(part):
-            values, usable_rows, _ = self.binding.clean(
-                chunk, None if weights is None else weights > 0
-            )
-            hashes = _hashes(values)
-            rows = np.flatnonzero(np.isin(hashes, self.most.index))
-            rows = rows[_occurrence(hashes[rows]) < self.most[hashes[rows]].to_numpy()]
-            table = _picked(
-                chunk, rows if usable_rows is None else usable_rows[rows], self.chunks.columns
-            )
-            yield Digest(
-                len(chunk), _Matches(table, hashes[rows], self.most) if len(rows) else None
-            )
+    def __call__(self, batch: RawBatch) -> _Matches | None:
+        values, usable_rows, _ = self.binding.clean(batch.chunk, batch.usable)
+        hashes = _hashes(values)
+        rows = np.flatnonzero(np.isin(hashes, self.most.index))
+        rows = rows[_occurrence(hashes[rows]) < self.most[hashes[rows]].to_numpy()]
+        table = _picked(batch, rows if usable_rows is None else usable_rows[rows])
+        return _Matches(table, hashes[rows], self.most) if len(rows) else None
 
 
-def fetch_rows(
-    rows: Rows, chunks: WeightedChunks, binding: Binding, places: Array | None, cleaned: Array
-) -> pa.Table:
-    """The rows whose cleaned values are `cleaned`, which were at these (m, 2) sorted places.
+def fetch_rows(raw: Rows, binding: Binding, positions: Array, cleaned: Array) -> pa.Table:
+    """The rows whose cleaned values are `cleaned`, which were at these sorted positions.
 
     They are looked for there first. If the input has moved them, as a shuffle does, they are found
     by their values.
     """
     wanted = _hashes(cleaned)
-    if rows.blocks.ordered and places is not None:
-        pieces = rows.digest(_AtPlaces(chunks, places), "Fetching rows")
+    if raw.passes.blocks.ordered:
+        pieces = raw.reduce(_AtPositions(positions, raw.passes.starts), "Fetching rows")
         if pieces and np.array_equal(_hashes(binding.clean(_joined(pieces)).values), wanted):
             return _joined(pieces)
-    found = rows.digest(
-        _WithValues(chunks, binding, pd.Series(wanted).value_counts()), "Fetching rows"
-    )
+    found = raw.reduce(_WithValues(binding, pd.Series(wanted).value_counts()), "Fetching rows")
     if found is None or len(found.hashes) < len(wanted):
         raise DataError(
             "The data no longer has the rows that the model was fitted on. If it is a Dask collection "
@@ -130,25 +115,21 @@ def column_of(
     has_features = len(sample.columns) and set(map(label_name, sample.columns)) <= set(source.roles)
     binding = bind(recipe, source, "the model", [column]) if has_features else None
     request = binding.encoder.request(recipe.width) if binding else Request((column,), 4, 32)
-    rows, chunks = Weights(source, None).open(request)
-    places = None
-    if rows.blocks.ordered:
-        if not rows.blocks.exact:
-            rows.digest(chunks.count, "Counting rows")
-        if positions[-1] < sum(rows.lengths):
-            blocks = np.searchsorted(rows.starts, positions, "right") - 1
-            places = np.column_stack([blocks, positions - rows.starts[blocks]])
+    passes, reader = Weights(source, None).open(request)
+    if passes.blocks.ordered:
+        count_rows(passes, reader)
+    raw = Rows(passes, reader)
     if binding:
         fitted = FrameSource(sample)
         own = bind(recipe, fitted, "the model")
         parts = fitted.opener(own.encoder.request())(sample)
         cleaned = np.concatenate([own.clean(chunk).values for chunk in parts])
-        table = fetch_rows(rows, chunks, binding, places, cleaned)
-    elif places is None:
+        table = fetch_rows(raw, binding, positions, cleaned)
+    elif not passes.blocks.ordered or positions[-1] >= sum(passes.lengths):
         raise DataError(
             "The data has fewer rows than the model was fitted on, or has been shuffled. Pass it with "
             "the model's features, by which its rows can be found."
         )
     else:
-        table = _joined(rows.digest(_AtPlaces(chunks, places), "Fetching rows"))
+        table = _joined(raw.reduce(_AtPositions(positions, passes.starts), "Fetching rows"))
     return np.array(table[column].to_pylist(), object)

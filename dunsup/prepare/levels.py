@@ -1,6 +1,6 @@
 """The levels of categorical columns, from all rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 from dunsup.data.encode import Encoder, as_levels, comparable
 from dunsup.data.select import FeatureColumn, field_of
 from dunsup.data.source import as_table
-from dunsup.engine.batch import Digest
 from dunsup.errors import DataError
-from dunsup.prepare.weights import WeightedChunks
+from dunsup.prepare.weights import RawBatch
 
 MOST_ONE_HOT_LEVELS = 5_000
 MOST_LEVELS = 20_000_000
@@ -50,29 +49,25 @@ class Levels:
 
 
 @dataclass(frozen=True)
-class LevelReader:
-    """Finds the levels in the rows that a fit will use."""
+class FindLevels:
+    """Summarises a raw batch as the levels in the rows that a fit will use."""
 
-    chunks: WeightedChunks
     features: Sequence[FeatureColumn]
     limits: Sequence[int]
     others: Encoder | None  # the other features, when a gap in any drops the row
 
-    def __call__(self, part: Any, block: int) -> Iterator[Digest]:
-        for chunk, weights, _ in self.chunks(part):
-            table = as_table(chunk, self.chunks.columns)
-            columns = [field_of(table[feature.column], feature.path) for feature in self.features]
-            usable = None if weights is None else weights > 0
-            if self.others is not None:
-                gaps: Any = np.isnan(self.others(table.select(self.others.columns))).any(axis=1)
-                for column in columns:
-                    gaps |= column.is_null(nan_is_null=True).to_numpy()
-                usable = ~gaps if usable is None else usable & ~gaps
-            found = []
-            for feature, most, column in zip(self.features, self.limits, columns, strict=True):
-                column = column if usable is None else column.filter(usable)
-                column = comparable(column)
-                pieces = [as_levels(pc.unique(piece)).drop_null() for piece in column.chunks]
-                distinct = Levels(feature.name, most, tuple(pieces))
-                found.append(Levels(feature.name, most, (distinct.distinct(),)))
-            yield Digest(len(chunk), tuple(found))
+    def __call__(self, batch: RawBatch) -> tuple[Levels, ...]:
+        table, usable = as_table(batch.chunk, batch.columns), batch.usable
+        columns = [field_of(table[feature.column], feature.path) for feature in self.features]
+        if self.others is not None:
+            gaps: Any = np.isnan(self.others(table.select(self.others.columns))).any(axis=1)
+            for column in columns:
+                gaps |= column.is_null(nan_is_null=True).to_numpy()
+            usable = ~gaps if usable is None else usable & ~gaps
+        found = []
+        for feature, most, column in zip(self.features, self.limits, columns, strict=True):
+            column = comparable(column if usable is None else column.filter(usable))
+            pieces = [as_levels(pc.unique(piece)).drop_null() for piece in column.chunks]
+            distinct = Levels(feature.name, most, tuple(pieces)).distinct()
+            found.append(Levels(feature.name, most, (distinct,)))
+        return tuple(found)

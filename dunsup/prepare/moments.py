@@ -1,4 +1,4 @@
-"""Column means, spreads and ranges that merge (Chan, Golub and LeVeque 1979)."""
+"""Column means, spreads and ranges that merge."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from dunsup.engine.batch import Batch
+from dunsup.engine.merging import merge_means
 from dunsup.kernels.columns import column_sums
 from dunsup.kernels.jit import Array
 
@@ -23,12 +24,9 @@ class Moments:
     high: Array
 
     def merge(self, other: Self) -> "Moments":
-        weight = self.weight + other.weight
         with np.errstate(over="ignore", invalid="ignore"):  # overflow is reported once, at the end
-            gap = other.mean - self.mean
-            between = gap * gap * (self.weight * (other.weight / weight))
-            mean = self.mean + gap * (other.weight / weight)
-            squares = self.squares + other.squares + between
+            weight, mean, between = merge_means(self.weight, self.mean, other.weight, other.mean)
+            squares = self.squares + other.squares + between**2
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Moments(self.rows + other.rows, weight, mean, squares, low, high)
 

@@ -10,6 +10,7 @@ from dunsup.errors import DataError, listed
 from dunsup.kernels.columns import all_finite, reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import aligned, taken
+from dunsup.stored import stored
 
 #: The NaN that stands for "an earlier step dropped this row". It passes through NumPy, pandas
 #: and Dask, and between float32 and float64, so a later step can tell it from a missing value.
@@ -30,6 +31,24 @@ class Cleaned(NamedTuple):
     missing: Array | None  # (inputs + 1,) missing values by input, then rows with any
 
 
+@stored(
+    "Recipe",
+    "inputs",
+    "kinds",
+    "missing",
+    "unknown",
+    "vectors",
+    "array_width",
+    "levels",
+    "fill",
+    "logged",
+    "bounds",
+    "one_hot",
+    "center",
+    "multiplier",
+    "normalize",
+    "reordered",
+)
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """The steps from encoded inputs to features, in order. A step that is None is skipped.
@@ -176,6 +195,10 @@ class Recipe:
         return np.divide(
             values, lengths[:, None], out=np.empty(values.shape, dtype), casting="unsafe"
         )
+
+    def analysed(self, rows: Array) -> Array:
+        """(n, features) cleaned rows, centred and scaled as the methods take them."""
+        return np.asarray((rows - self.shift) * self.factor)
 
     def to_original(self, points: Array) -> Array:
         """(m, features) cleaned points in the columns' own units. Clipping and length stay lost."""

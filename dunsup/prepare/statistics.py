@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dunsup.engine.batch import Batch
-from dunsup.engine.sampling import Sample
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
 from dunsup.kernels.ranks import quantiles
@@ -34,7 +34,7 @@ def with_fill(recipe: Recipe, sums: Array, weights: Array) -> Recipe:
     return replace(recipe, fill=fill)
 
 
-def with_bounds(recipe: Recipe, sample: Sample, levels: tuple[float, float]) -> Recipe:
+def with_bounds(recipe: Recipe, sample: WeightedRows, levels: tuple[float, float]) -> Recipe:
     """The recipe that winsorises its numeric columns at these quantiles."""
     bounds = np.repeat([[-np.inf], [np.inf]], len(recipe.inputs), axis=1)
     firsts, weights = np.searchsorted(recipe.origins, np.arange(len(recipe.inputs))), sample.weights

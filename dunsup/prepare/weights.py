@@ -3,50 +3,76 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
+from dask import is_dask_collection
 
 from dunsup.data.graphs import graph_of, shuffles_in
 from dunsup.data.kinds import kind_of
 from dunsup.data.select import match_columns
 from dunsup.data.source import Chunk, Opener, Request, Source, as_table
 from dunsup.data.vectors import floats
-from dunsup.engine.batch import Digest
-from dunsup.engine.passes import Blocks, Rows
+from dunsup.engine.graphs import Blocks
+from dunsup.engine.passes import Passes
+from dunsup.engine.rows import Rows
 from dunsup.engine.tasks import ReadAhead
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
 
 
+class RawBatch(NamedTuple):
+    """Rows `start` on of a block, as they were read."""
+
+    chunk: Chunk
+    columns: tuple[str, ...]
+    weights: Array | None
+    block: int
+    start: int
+    nbytes: int = 0  # it is never cached
+
+    @property
+    def length(self) -> int:
+        """The number of rows."""
+        return len(self.chunk)
+
+    @property
+    def usable(self) -> Array | None:
+        """Which rows have any weight, if there are weights."""
+        return None if self.weights is None else self.weights > 0
+
+
 @dataclass(frozen=True)
-class WeightedChunks:
-    """Reads a block as (chunk, weights, start), whichever way the weights were given."""
+class RawReader:
+    """Reads a block as batches, whichever way the weights were given."""
 
     open: Opener
     columns: tuple[str, ...]
     weight_column: str | None = None
     paired: bool = False  # each block comes as a pair with its weights
 
-    def __call__(self, part: Any) -> Iterator[tuple[Chunk, Array | None, int]]:
+    def __call__(self, part: Any, block: int) -> Iterator[RawBatch]:
         part, given = part if self.paired else (part, None)
-        start = 0
+        stop = 0
         for chunk in self.open(part):
-            weights = None if given is None else np.asarray(given)[start : start + len(chunk)]
+            start, stop = stop, stop + len(chunk)
+            if given is not None and stop > len(given):
+                break
+            weights = None if given is None else np.asarray(given)[start:stop]
             if self.weight_column is not None:
                 weights = floats(as_table(chunk, self.columns)[self.weight_column])
-            start += len(chunk)
-            if given is not None and start > len(given):
-                break
-            yield chunk, _checked(weights, self.weight_column), start - len(chunk)
-        if given is not None and start != len(given):
+            yield RawBatch(chunk, self.columns, _checked(weights, self.weight_column), block, start)
+        if given is not None and stop != len(given):
             raise DataError(
                 "A partition and its weights differ in length. Give sample_weight as the name of a column."
             )
 
-    def count(self, part: Any, block: int) -> Iterator[Digest]:
-        """Reads a block only to learn its length."""
-        return (Digest(len(chunk), None) for chunk, _, _ in self(part))
+
+def count_rows(passes: Passes, reader: RawReader) -> None:
+    """Make a pass for the blocks' lengths, unless they are known."""
+    if not passes.blocks.exact:
+        Rows(passes, reader).reduce(attrgetter("length"), "Counting rows")
 
 
 class Weights:
@@ -65,24 +91,19 @@ class Weights:
         ):
             raise DataError(f"The weight column {given!r} must hold one number for each row.")
 
-    def open(self, request: Request) -> tuple[Rows, WeightedChunks]:
-        """The source's rows, and the reader of their chunks. `request` must include `columns`."""
-        blocks, opener = self._source.blocks(request)
-        rows = Rows(blocks)
-        chunks = WeightedChunks(opener, request.columns, next(iter(self.columns), None))
-        if self._beside is None:
-            return rows, chunks
-        weights = self._beside
-        is_dask = hasattr(weights, "__dask_graph__")
-        if (not blocks.ordered and not np.isscalar(weights)) or (
-            is_dask and shuffles_in(graph_of(weights)[0])
-        ):
+    def open(self, request: Request, count: int = 0) -> tuple[Passes, RawReader]:
+        """The source's passes, after `count` earlier ones, and their reader. `request` must include `columns`."""
+        (blocks, opener), weights = self._source.blocks(request), self._beside
+        reader = RawReader(opener, request.columns, next(iter(self.columns), None))
+        if weights is None:
+            return Passes(blocks, count), reader
+        is_shuffled = is_dask_collection(weights) and shuffles_in(graph_of(weights)[0])
+        if is_shuffled or not (blocks.ordered or np.isscalar(weights)):
             blocks = _from_one_shuffle(blocks, self._source.collection, weights)
-            return Rows(blocks), replace(chunks, paired=True)
-        if not blocks.exact:
-            rows.digest(chunks.count, "Counting rows")
-        rows.blocks = _by_position(blocks, rows.lengths, weights)
-        return rows, replace(chunks, paired=True)
+        else:
+            count_rows(passes := Passes(blocks, count), reader)
+            blocks, count = _by_position(blocks, passes.lengths, weights), passes.count
+        return Passes(blocks, count), replace(reader, paired=True)
 
 
 def _checked(weights: Array | None, column: str | None = None) -> Array | None:
@@ -119,7 +140,7 @@ def _from_one_shuffle(blocks: Blocks, data: Any, weights: Any) -> Blocks:
 
 def _by_position(blocks: Blocks, lengths: list[int], weights: Any) -> Blocks:
     """Blocks whose parts are pairs of rows and their weights, from an array or a Dask collection."""
-    is_dask = hasattr(weights, "__dask_graph__")
+    is_dask = is_dask_collection(weights)
     if is_dask and not blocks.lazy:
         weights, is_dask = weights.compute(), False
     if not is_dask:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from dunsup import plot
-from dunsup.base import estimators_of
+from dunsup.base import Clusterer, estimators_of
 from dunsup.data.inputs import as_source
 from dunsup.data.lineage import check_apart
 from dunsup.data.source import Source
@@ -24,6 +24,7 @@ from dunsup.errors import listed
 from dunsup.evaluate.inspection import Inspection, inspect
 from dunsup.evaluate.profiles import distinctions, profile_of
 from dunsup.evaluate.silhouettes import silhouette_of
+from dunsup.pca.estimator import PCA
 from dunsup.plot import style
 from dunsup.plot.rows import plain_numbers
 from dunsup.reporting import wording
@@ -73,6 +74,10 @@ def _component_pictures(pca: Any, found: Inspection | None) -> list[Picture]:
     return pictures
 
 
+def _own_pictures(estimator: Any, captions: dict[str, str]) -> list[Picture]:
+    return [_picture(text, getattr(plot, name), estimator) for name, text in captions.items()]
+
+
 def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
     sizes, total = found.sizes[1:], found.sizes[1:].sum()
     stories = zip(range(_MOST_CLUSTERS), sizes, distinctions(found)[1:], strict=False)
@@ -94,14 +99,10 @@ def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
                 found,
             ),
         )
-    if hasattr(estimator, "linkage_matrix_"):
-        pictures.append(
-            _picture(
-                "Groups that join low down are alike. The dashed line is the cut.",
-                plot.dendrogram,
-                estimator,
-            )
-        )
+    pictures += _own_pictures(estimator, estimator._pictures())
+    evidence = estimator._evidence()
+    if hasattr(estimator, "choice_"):
+        evidence = {"choice": "The counts that were compared. The dashed line is the choice."}
     section = {
         "stories": [
             (
@@ -116,7 +117,7 @@ def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
         ],
         "more": max(len(sizes) - _MOST_CLUSTERS, 0),
         "pictures": pictures,
-        "evidence": [],
+        "evidence": _own_pictures(estimator, evidence),
     }
     if np.count_nonzero(found.counts[1:]) > 1:
         widths = silhouette_of(found)
@@ -124,18 +125,6 @@ def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
         section["widths"] = _picture(
             "A wide bar is a row that sits well in its cluster.", plot.silhouette, widths
         )
-    if hasattr(estimator, "choice_"):
-        section["evidence"] = [
-            _picture(
-                "The counts that were compared. The dashed line is the choice.",
-                plot.choice,
-                estimator,
-            )
-        ]
-    elif len(getattr(estimator, "selection_", ())) > 1:
-        section["evidence"] = [
-            _picture("Each line is one assumption about the clusters' shapes.", plot.bic, estimator)
-        ]
     return section
 
 
@@ -204,10 +193,10 @@ def rendered(
     """The content of a report."""
     estimators = estimators_of(model)
     first, last = estimators[0], estimators[-1]
-    is_clustering = hasattr(last, "cluster_sizes_")
+    is_clustering = isinstance(last, Clusterer)
     size = min(_SAMPLE_ROWS, max(500, (1 << 22) // last._recipe.width))
     found = inspect(model, source, size, columns if is_clustering else (), None, sample_weight)
-    pca = next((each for each in estimators if hasattr(each, "components_")), None)
+    pca = next((each for each in estimators if isinstance(each, PCA)), None)
     details = {
         caption: as_text(table.iloc[: _MOST_CELLS[0], : _MOST_CELLS[1]])
         for each in estimators

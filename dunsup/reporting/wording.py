@@ -7,24 +7,6 @@ import numpy as np
 from dunsup.describe import percentage
 from dunsup.errors import listed
 
-METHODS = {
-    "PCA": (
-        "Principal components",
-        "combine the columns into a few scores that keep as much of their variation as possible",
-    ),
-    "KMeans": ("k-means", "puts each row with the nearest of a few average rows"),
-    "GaussianMixture": (
-        "A Gaussian mixture",
-        "describes the rows as overlapping groups, and gives each row a probability for each",
-    ),
-    "AgglomerativeClustering": (
-        "Hierarchical clustering",
-        "joins the most alike rows into ever larger groups",
-    ),
-    "DivisiveClustering": ("Divisive clustering", "splits the rows into ever smaller groups"),
-    "KMedoids": ("k-medoids", "puts each row with the most alike of a few real, typical rows"),
-    "FuzzyClustering": ("Fuzzy clustering", "lets each row belong in part to every group"),
-}
 _CHOICES = {
     "silhouette": "its rows sit most clearly in their own cluster (the widest silhouette)",
     "elbow": "further clusters explain much less than the last one did (the elbow)",
@@ -35,7 +17,7 @@ _CHOICES = {
 
 def method(estimator: Any) -> str:
     """What the method does."""
-    return "{} {}.".format(*METHODS[type(estimator).__name__])
+    return estimator._purpose or f"The method is {type(estimator).__name__}."
 
 
 def preparation(estimator: Any) -> list[str]:
@@ -66,25 +48,10 @@ def preparation(estimator: Any) -> list[str]:
 
 def why(estimator: Any) -> str:
     """Why there are this many clusters or components."""
-    if hasattr(estimator, "components_"):
-        wanted, count = estimator.n_components, estimator.n_components_
-        if hasattr(estimator, "cv_errors_"):
-            return f"With {count}, held-out values are predicted best (cross-validation)."
-        if isinstance(wanted, float):
-            return f"{count} is the fewest that keep {wanted:.0%} of the variation."
-        return "All the components were kept." if wanted is None else f"{count} were asked for."
-    count = len(estimator.cluster_sizes_)
-    if hasattr(estimator, "choice_"):
-        tried = estimator.choice_.index
-        return f"Of the counts from {tried[0]} to {tried[-1]}, {count} was chosen: {_CHOICES[estimator.choice_method_]}."
-    if hasattr(estimator, "selection_") and estimator.selection_["n_components"].nunique() > 1:
-        return (
-            f"Of {len(estimator.selection_)} candidate models, the one with {count} best balances fit "
-            f"against complexity ({estimator.criterion.upper()})."
-        )
-    if getattr(estimator, "height", None) is not None:
-        return f"The tree was cut at the height {estimator.height:g}, which gives {count}."
-    return f"{count} were asked for. No other count was compared."
+    if not hasattr(estimator, "choice_"):
+        return str(estimator._why())
+    tried, count = estimator.choice_.index, len(estimator.cluster_sizes_)
+    return f"Of the counts from {tried[0]} to {tried[-1]}, {count} was chosen: {_CHOICES[estimator.choice_method_]}."
 
 
 def separation(width: float) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import posixpath
 import zipfile
@@ -9,6 +10,7 @@ import zlib
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from dunsup.base import estimators_of
 from dunsup.data.commits import MODEL, ROWS, finish_commits_in
@@ -115,6 +117,19 @@ _DAMAGE = (
 )
 
 
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    """NumPy allocates what a header asks for, so the header is checked against the size first."""
+    with archive.open(member) as file:
+        is_first = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(
+            file
+        )
+        if math.prod(shape) * dtype.itemsize != member.file_size - file.tell():
+            raise ValueError(f"the header of {member.filename!r:.100} does not match its size")
+        file.seek(0)
+        return np.asarray(npy.read_array(file, allow_pickle=False))
+
+
 def _unpacked(archive: zipfile.ZipFile, name: str) -> Any:
     _check_size(archive, name)
     header = json.loads(archive.read(_HEADER))
@@ -124,8 +139,12 @@ def _unpacked(archive: zipfile.ZipFile, name: str) -> Any:
             f"({header.get('written_by')}). This one reads up to version {FORMAT_VERSION}: upgrade it."
         )
 
+    unread = {member.filename: member for member in archive.filelist}
+
     def fetch(member: str) -> Array:
-        return np.asarray(np.load(io.BytesIO(archive.read(member)), allow_pickle=False))
+        if member not in unread:  # or a small file could ask for any amount of memory
+            raise ValueError(f"the array {member!r:.100} is missing, or is named twice")
+        return _array(archive, unread.pop(member))
 
     model = decode(migrated(header["model"], header["format_version"]), fetch)
     for estimator in estimators_of(model):

@@ -1,48 +1,29 @@
-"""Models as JSON trees. Decoding builds only the classes named here, and runs nothing else.
+"""Models as JSON trees. Decoding builds only classes that declare a layout, and runs nothing else."""
 
-The tags below, and the field names of their classes, are the file format: a change to any of
-them needs a new format version and a migration.
-"""
-
-import dataclasses
 import datetime as dt
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+import dunsup
 from dunsup.base import Estimator
 from dunsup.data.conversion import storable_frame
 from dunsup.data.source import label_name
 from dunsup.kernels.jit import Array
-
-_CLASSES = {
-    "PCA": "dunsup.pca.estimator",
-    "Projection": "dunsup.pca.projection",
-    "KMeans": "dunsup.kmeans.estimator",
-    "Centers": "dunsup.kmeans.centers",
-    "GaussianMixture": "dunsup.mixture.estimator",
-    "Components": "dunsup.mixture.components",
-    "AgglomerativeClustering": "dunsup.pairwise.hierarchies",
-    "DivisiveClustering": "dunsup.pairwise.hierarchies",
-    "KMedoids": "dunsup.pairwise.medoids",
-    "FuzzyClustering": "dunsup.pairwise.fuzzy",
-    "Gower": "dunsup.pairwise.gower",
-    "Measure": "dunsup.pairwise.fitted_metric",
-    "Anchors": "dunsup.pairwise.labelled_points",
-    "Memberships": "dunsup.pairwise.fanny",
-    "Recipe": "dunsup.prepare.recipe",
-    "Pipeline": "sklearn.pipeline",
-}
+from dunsup.stored import CLASSES, LAYOUTS
 
 _LABELS = (dt.date, dt.timedelta, np.datetime64, pd.Period, pd.Interval, bytes)
 
 
 def _class(tag: str) -> Any:
-    return getattr(import_module(_CLASSES[tag]), tag)
+    if tag not in CLASSES and tag in dir(dunsup):
+        getattr(dunsup, tag)  # loading an estimator declares it, and all that it holds
+    if tag not in CLASSES:
+        raise LookupError(f"it holds a {tag!r:.100}; if that is your own class, import it first")
+    return CLASSES[tag]
 
 
 def encode(value: Any, keep: Callable[[Array], str]) -> Any:
@@ -81,18 +62,21 @@ def encode(value: Any, keep: Callable[[Array], str]) -> Any:
         return {"type": "levels", "of": str(value.type), "items": each(value.to_pylist())}
     if isinstance(value, pd.DataFrame):
         return {"type": "frame", "file": keep(_frame_bytes(value))}
-    tag = type(value).__name__
-    if tag not in _CLASSES or type(value) is not _class(tag):
+    if type(value) not in LAYOUTS:
+        from sklearn.pipeline import Pipeline
+
+        if type(value) is Pipeline:
+            return {"type": "Pipeline", "fields": named({"steps": value.steps})}
         raise TypeError(
-            f"A {tag} cannot be saved: a model file holds dunsup's own classes and plain data."
+            f"A {type(value).__name__} cannot be saved: a model file holds dunsup's own classes "
+            "and plain data."
         )
-    if tag == "Pipeline":
-        return {"type": tag, "fields": named({"steps": value.steps})}
-    # A checkpoint's path belongs to one run, and may hold a password.
-    names = [field.name for field in dataclasses.fields(value) if field.name != "checkpoint"]
-    fields = named({name: getattr(value, name) for name in names})
-    state = named(value._saved()) if isinstance(value, Estimator) else {}
-    return {"type": tag, "fields": fields, "state": state}
+    tag, fields = LAYOUTS[type(value)]
+    if fields is not None:
+        return {"type": tag, "fields": named({k: getattr(value, n) for k, n in fields.items()})}
+    parameters = value.get_params(deep=False)
+    parameters.pop("checkpoint", None)  # its path belongs to one run, and may hold a password
+    return {"type": tag, "fields": named(parameters), "state": named(value._saved())}
 
 
 def _frame_bytes(frame: pd.DataFrame) -> Array:
@@ -122,9 +106,13 @@ def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:
             return pa.array(decode(tree["items"], fetch), pa.type_for_alias(tree["of"]))
         case "frame":
             return pd.read_parquet(pa.BufferReader(fetch(tree["file"])))
-    value = _class(tree["type"])(
-        **{name: decode(item, fetch) for name, item in tree["fields"].items()}
-    )
+        case "Pipeline":
+            from sklearn.pipeline import Pipeline
+
+            return Pipeline(decode(tree["fields"]["steps"], fetch))
+    cls = _class(tree["type"])
+    fields = LAYOUTS[cls].fields or {}
+    value = cls(**{fields.get(k, k): decode(item, fetch) for k, item in tree["fields"].items()})
     if isinstance(value, Estimator):
-        value.__dict__.update({name: decode(item, fetch) for name, item in tree["state"].items()})
+        value._restore({key: decode(item, fetch) for key, item in tree["state"].items()})
     return value

@@ -90,7 +90,11 @@ class Chain:
     ) -> Request:
         """The same, followed by other columns. Those that are only `counted` may be dictionaries."""
         request = self.request()
-        more = sum(_floats_in(source.type_of(name)) for name in set(others))
+        floats = {name: _floats_in(source.type_of(name)) for name in others}
+        if varied := [name for name, size in floats.items() if size > 1 and name not in counted]:
+            sizes = zip(varied, source.value_bytes(varied), strict=True)
+            floats |= {name: max(floats[name], int(size) // 8) for name, size in sizes}
+        more = sum(floats.values())
         columns = tuple(dict.fromkeys([*request.columns, *others]))
         categories = request.categories - set(others) | set(counted)
         return Request(

@@ -13,11 +13,13 @@ import pandas as pd
 from dunsup.data.arrays import DaskArraySource
 from dunsup.data.frames import DaskFrameSource
 from dunsup.data.source import Chunk, Opener, Request, Source
-from dunsup.engine.batch import Digest
 from dunsup.engine.blas import serial_blas
-from dunsup.engine.passes import Rows
+from dunsup.engine.graphs import Blocks
+from dunsup.engine.passes import Passes
 from dunsup.engine.resources import require_memory
 from dunsup.engine.scheduling import active_client
+from dunsup.engine.tasks import BlockResult
+from dunsup.engine.threads import check_interrupted
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import joined, pooled
 from dunsup.scoring.chain import Chain, ResultColumns
@@ -40,6 +42,21 @@ def row_results(chain: Chain, source: Source) -> Any:
     return lazy_frame(source, chain.request(), partial(_pandas_result, chain), meta)
 
 
+def array_results(chain: Chain, source: Source) -> Any:
+    """The same, always as an array. For lazy input it has a chunk for each block."""
+    if not source.lazy or isinstance(source, DaskArraySource):
+        return row_results(chain, source)
+    (output,), (blocks, opener) = chain.outputs, _lazy_blocks(source, chain.request())
+    meta = np.empty(output.shape(0), output.dtype)
+    return blocks.as_array(Unique(_first_result, chain, opener), meta, "dunsup")
+
+
+def _lazy_blocks(source: Source, request: Request) -> tuple[Blocks, Opener]:
+    if active_client() is not None:  # a persisted result is computed after this one may have gone
+        source.retain()
+    return source.blocks(request)
+
+
 def in_memory(chain: Chain, source: Source) -> list[Array]:
     """Every output for every row of an in-memory source."""
     blocks, opener = source.blocks(chain.request())
@@ -50,18 +67,19 @@ def in_memory(chain: Chain, source: Source) -> list[Array]:
     )
     if len(blocks.parts) == 1:
         return joined_results(chain, opener(blocks.parts[0]))
-    rows = Rows(blocks)
-    starts, results = rows.starts, [pooled(o.shape(n), o.dtype) for o in chain.outputs]
+    passes = Passes(blocks)
+    starts, results = passes.starts, [pooled(o.shape(n), o.dtype) for o in chain.outputs]
 
-    def fill(part: Any, block: int) -> Iterator[Digest]:
+    def fill(part: Any, block: int) -> BlockResult:
         start = starts[block]
         for chunk in opener(part):
+            check_interrupted()
             for whole, piece in zip(results, chain(chunk), strict=True):
                 whole[start : start + len(chunk)] = piece
             start += len(chunk)
-            yield Digest(len(chunk), None)
+        return BlockResult(None, start - starts[block])
 
-    rows.digest(fill, "Scoring")
+    passes.map_reduce(fill, "Scoring")
     return results
 
 
@@ -138,9 +156,7 @@ def lazy_frame(source: Source, request: Request, finish: Finish, meta: Any) -> A
         work = Unique(_frame_partition, finish, source.opener(request))
         meta.index = source.layout.index[:0]
         return source.frame.map_partitions(work, meta=meta, enforce_metadata=False)
-    if active_client() is not None:  # a persisted result is computed after this one may have gone
-        source.retain()
-    blocks, opener = source.blocks(request)
+    blocks, opener = _lazy_blocks(source, request)
     edges = list(accumulate((n or 0 for n in blocks.most_rows), initial=0))
     name, tasks = f"dunsup-{uuid.uuid4().hex}", {}
     partition = _lake_partition if blocks.exact else _filtered_partition

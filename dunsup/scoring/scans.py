@@ -8,9 +8,10 @@ from typing import Any
 from dunsup.data.source import Source
 from dunsup.engine.batch import Batch
 from dunsup.engine.merging import Summariser, Together
+from dunsup.engine.rows import Rows
 from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
-from dunsup.prepare.binding import BatchReader, bind
+from dunsup.prepare.binding import bind
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.weights import Weights
 from dunsup.scoring.chain import Step
@@ -27,8 +28,7 @@ def scan(
     """One pass over a source's rows, as a fitted recipe cleans them."""
     weights = Weights(source, sample_weight)
     binding = bind(recipe, source, owner, weights.columns)
-    rows, chunks = weights.open(binding.encoder.request(recipe.width))
-    rows.read_with(BatchReader(chunks, binding))
+    rows = Rows(*weights.open(binding.encoder.request(recipe.width)), binding.batch)
     summary, missing = rows.reduce(Together([summarise, attrgetter("missing")]), label)
     if missing is not None and missing.any() and recipe.missing == "error":
         raise recipe.missing_error(missing)

@@ -123,15 +123,21 @@ def test_the_kubernetes_resource_matches_the_operators_schema():
 
 
 def test_the_kubernetes_launcher_creates_forwards_and_deletes(lake, tmp_path, monkeypatch):
-    """Against a stand-in for kubectl, whose tunnel leads to a local cluster."""
+    """Against a stand-in for kubectl, whose second tunnel leads to a local cluster."""
     tls = certificates(tmp_path / "certificates")
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with du.cluster(cluster_file(tmp_path, "local.yaml", workers=4, tls=tls)) as real:
         (tmp_path / "kubectl").write_text(
             f'#!/bin/sh\necho "$3" >> {tmp_path}/calls\n[ "$3" = port-forward ] || exec cat > /dev/null\n'
+            f'[ -e {tmp_path}/ready ] || {{ touch {tmp_path}/ready; exec echo "Forwarding from 127.0.0.1:{free_port()}"; }}\n'
             f'echo "Forwarding from {real.scheduler.address[6:]} -> 8786"\nexec sleep 600\n'
         )
         (tmp_path / "kubectl").chmod(0o755)
         with du.cluster(cluster_file(tmp_path, "kubernetes.yaml")):
             assert du.PCA(columns=ABC).fit(lake).n_samples_ == 600
-    assert (tmp_path / "calls").read_text().split() == ["create", "port-forward", "delete"]
+    assert (tmp_path / "calls").read_text().split() == [
+        "create",
+        "port-forward",
+        "port-forward",
+        "delete",
+    ]

@@ -15,7 +15,7 @@ from dunsup.data.delimited.columns import typed_column
 from dunsup.data.files import File
 from dunsup.data.kinds import is_text, kind_of
 from dunsup.data.promotion import common_type
-from dunsup.engine.threads import in_threads_streaming
+from dunsup.engine.threads import stream_in_threads
 from dunsup.errors import DataError
 
 Stored = TypeVar("Stored")
@@ -81,7 +81,9 @@ class CsvParser(Generic[Stored]):
 
     def _parse(self, files: Sequence[File]) -> list[list[_Parsed[Stored]]]:
         found: dict[int, list[_Parsed[Stored]]] = {id(file): [] for file in files}
-        for block in in_threads_streaming(self._block, self._blocks(files)):
+        parsed: list[_Parsed[Stored]] = []
+        stream_in_threads(self._block, self._blocks(files), parsed.append)
+        for block in parsed:
             found[id(block.file)].append(block)
             self._words |= block.words
             for field in block.schema:

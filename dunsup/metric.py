@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dunsup.engine.points import row_keys
+from dunsup.engine.weighted_rows import WeightedRows, row_keys
 from dunsup.kernels import pairwise
 from dunsup.kernels.columns import all_finite
 from dunsup.kernels.jit import Array
 from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.pairwise import Formula, KernelMetric
+from dunsup.stored import stored
 
 FORMULAS = {
     "euclidean": Formula.EUCLIDEAN,
@@ -23,6 +24,7 @@ FORMULAS = {
 }
 
 
+@stored("Measure", "name", "shift", "factor", "weights", "asymmetric")
 @dataclass(frozen=True)
 class FittedMetric:
     """Dissimilarities from cleaned rows to points.
@@ -47,10 +49,14 @@ class FittedMetric:
         """These rows as points."""
         return positions[:, None] if self.name == "precomputed" else values
 
+    def points_of(self, rows: WeightedRows) -> Array:
+        """The same for rows that know their positions."""
+        return rows.values if rows.positions is None else self.points(rows.values, rows.positions)
+
     def for_kernels(
         self, *arrays: Array, empty: float = np.nan
     ) -> tuple[KernelMetric, list[Array]]:
-        """The kernels' ruler, and rows in the form that it applies to."""
+        """The kernels' metric, and rows in the form that it applies to."""
         formula = FORMULAS[self.name]
         if self.name not in ("cosine", "correlation", "binary"):
             kernel_metric = KernelMetric(

@@ -1,4 +1,4 @@
-"""A sample in the driver's memory, which takes passes as the whole data does."""
+"""Weighted rows in the driver's memory, which take passes as the whole data does."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +8,7 @@ import numpy as np
 
 from dunsup.engine.batch import Batch
 from dunsup.engine.merging import Summariser, merge_all
-from dunsup.engine.sampling import Sample
-from dunsup.engine.threads import in_threads
+from dunsup.engine.threads import check_interrupted, in_threads
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.memory import taken
 
@@ -17,56 +16,64 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 #: Makes one pass over some rows, and returns the merged summary.
 Reduce = Callable[[Summariser], Any]
-#: Multiply-adds that are worth handing to another thread.
-_TASK = 10_000_000
+#: Multiply-adds that are worth handing to another thread, as a piece of a pass and as a whole item.
+_PIECE_COST, _ITEM_COST = 10_000_000, 2_000_000
+#: A pass has at most this many pieces, since each brings a summary to merge.
+_MOST_PIECES = 32
 
 
 @dataclass(frozen=True)
-class Points:
-    """Weighted rows. With a `cost` per row, in multiply-adds, passes are shared between threads."""
+class WeightedRows:
+    """Some rows, each with the weight that it stands for.
+
+    With a `cost` per row, in multiply-adds, passes are shared between threads.
+    """
 
     values: Array  # (m, d)
     weights: Array  # (m,)
+    positions: Array | None = None  # (m,) in the whole input, if they are rows of it
     cost: int = 0
-
-    @classmethod
-    def of(cls, sample: Sample) -> "Points":
-        """The rows of a sample, weighted to stand for all rows."""
-        return cls(frozen(sample.values), frozen(sample.weights))
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def threaded(self, cost: int) -> "Points":
-        """The same rows, for passes that cost this much for each."""
-        return replace(self, cost=cost)
+    def take(self, rows: Array) -> "WeightedRows":
+        """Some of the rows."""
+        positions = None if self.positions is None else self.positions[rows]
+        return WeightedRows(frozen(taken(self.values, rows)), frozen(self.weights[rows]), positions)
 
-    def each(
-        self, cost: int, work: Callable[["Points", Item], Result], items: Sequence[Item]
-    ) -> list[Result]:
-        """Do `work` for each item. Threads share the items, or the rows if there is only one."""
-        if len(items) > 1 and len(self) * cost > _TASK // 5:
-            return in_threads(lambda item: work(self, item), items)
-        return [work(self.threaded(cost), item) for item in items]
-
-    def reduce(self, summarise: Summariser) -> Any:
-        """Make one pass. The pieces depend on the work alone, and so does the rounding."""
-        n = len(self)
-        pieces = 1 << min(4, max(0, (n * self.cost // _TASK).bit_length() - 1))
-        if pieces == 1:
-            return summarise(Batch(self.values, self.weights))
-        cuts = [slice(n * i // pieces, n * (i + 1) // pieces) for i in range(pieces)]
-        batches = [Batch(self.values[cut], self.weights[cut], start=cut.start) for cut in cuts]
-        return merge_all(*in_threads(summarise, batches))
-
-    def distinct(self, scale: Array) -> "Points":
-        """Each row once, in an order that depends on the values alone.
+    def distinct(self, scale: Array) -> "WeightedRows":
+        """Each row once, with its copies' weight, in an order that depends on the values alone.
 
         So on small data, neither the order of the rows nor the choice between repeating a row
         and weighting it can change a result. `scale` makes the columns comparable.
         """
         firsts, groups = distinct_rows(self.values, scale)
-        return Points(frozen(taken(self.values, firsts)), frozen(np.bincount(groups, self.weights)))
+        return replace(self.take(firsts), weights=frozen(np.bincount(groups, self.weights)))
+
+    def threaded(self, cost: int) -> "WeightedRows":
+        """The same rows, for passes that cost this much for each."""
+        return replace(self, cost=cost)
+
+    def each(
+        self, cost: int, work: Callable[["WeightedRows", Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
+        """Do `work` for each item. Threads share the items, and any that are left share the rows."""
+        rows = self.threaded(cost)
+        if len(self) * cost > _ITEM_COST:
+            return in_threads(lambda item: work(rows, item), items)
+        return [work(rows, item) for item in items]
+
+    def reduce(self, summarise: Summariser) -> Any:
+        """Make one pass. The pieces depend on the work alone, and so does the rounding."""
+        check_interrupted()
+        n = len(self)
+        pieces = min(_MOST_PIECES, 1 << max(0, (n * self.cost // _PIECE_COST).bit_length() - 1))
+        if pieces == 1:
+            return summarise(Batch(self.values, self.weights))
+        cuts = [slice(n * i // pieces, n * (i + 1) // pieces) for i in range(pieces)]
+        batches = [Batch(self.values[cut], self.weights[cut], start=cut.start) for cut in cuts]
+        return merge_all(*in_threads(summarise, batches))
 
 
 def row_keys(values: Array, scale: Array) -> Array:

@@ -1,0 +1,55 @@
+"""Fitting a clusterer for many k at once, to rows in memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from dunsup.engine.weighted_rows import WeightedRows
+from dunsup.kernels.jit import Array
+from dunsup.metric import FittedMetric
+from dunsup.prepare.options import Options
+from dunsup.prepare.training import Training
+
+Labeller = Callable[[Array], Array]
+#: Rows on which the values of k are compared, unless a method has a sample of its own.
+_POOL_ROWS = 5000
+
+
+class Sweep:
+    """One training and one sample, which all the values of k share.
+
+    This one suits any clusterer. A subclass can share more of the work.
+    """
+
+    fitted_metric: FittedMetric
+    pool: WeightedRows  # weighted to stand for all rows
+
+    def __init__(self, largest: Any, training: Training) -> None:
+        """`largest` is the estimator, set to the largest k."""
+        self.largest, self.training = largest, training
+        self.fitted_metric, self.pool = self._drawn_pool()
+
+    def _drawn_pool(self) -> tuple[FittedMetric, WeightedRows]:
+        return self._euclidean(), self.training.sample(_POOL_ROWS).rows
+
+    def _euclidean(self) -> FittedMetric:
+        return FittedMetric("euclidean", self.training.recipe.shift, self.training.recipe.factor)
+
+    def fit(self, rows: WeightedRows, sizes: Sequence[int], seed: int) -> list[Labeller]:
+        """A quick fit of any cleaned rows for each k."""
+        place, plain = self.training.recipe.analysed, asdict(Options(random_state=seed))
+
+        def labeller(k: int) -> Labeller:
+            model = self.largest._with_size(k).set_params(**plain)
+            model.fit(place(rows.values), sample_weight=rows.weights)
+            return lambda values: model.predict(place(values))
+
+        return list(map(labeller, sizes))
+
+    def leading(self, sizes: Sequence[int]) -> list[Labeller]:
+        """A careful fit of the data itself for each k."""
+        return self.fit(self.pool, sizes, self.training.seed)
+
+    def finish(self, estimator: Any) -> dict[str, Any]:
+        """The results, on all rows, of the estimator for the chosen k."""
+        return dict(estimator._fit(self.training))
