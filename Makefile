@@ -24,11 +24,11 @@ test: .venv/.dev
 
 # Needs root, and Debian's iproute2, openssh-server, slurm-wlm and munge. A part skips without its own.
 test-cluster: .venv/.cluster-tests
-	$(BIN)/python -m pytest -rs tests/cluster/test_*.py
+	$(BIN)/python -m pytest -rs tests/deploy/live/test_*.py
 
 # Needs Java.
 test-spark: .venv/.spark-tests
-	$(BIN)/python -m pytest tests/data/test_spark.py
+	$(BIN)/python -m pytest tests/data/formats/test_spark.py
 
 test-oldest:
 	PYTHON=$(PYTHON) .ci/check-oldest

@@ -18,6 +18,8 @@ SUITES = [
     "stores",
     "formats",
     "scale",
+    "cores",
+    "memory",
     "spark",
     "surface",
     "particular",

@@ -9,7 +9,7 @@ from benchmarks import lakes
 from benchmarks.harness import best_time, peak_memory, race
 from dunsup.data.inputs import as_source
 from dunsup.kmeans.lloyd import Assign
-from dunsup.prepare.training import Training
+from dunsup.prepare.preparation import Preparation, Survey
 
 
 def with_faiss(rows, k):
@@ -61,8 +61,7 @@ def one_pass(n, d, k, dtype):
         return seconds, model.n_iter_
 
     (short, few), (long, many) = theirs(1), theirs(21)
-    with Training(as_source(path), du.KMeans()) as training:
-        training.survey()
+    with Preparation(as_source(path), du.KMeans()).survey(Survey()) as training:
         step = Assign(rows[:k].astype(float), np.ones(d))
         seconds, _ = best_time(lambda: training.rows.reduce(step, ""))
     each = (long - short) / (many - few)

@@ -8,7 +8,7 @@ from benchmarks import lakes
 from benchmarks.harness import best_time, peak_memory, race
 from benchmarks.r import time_in_r
 from dunsup.data.inputs import as_source
-from dunsup.prepare.training import Training
+from dunsup.prepare.preparation import Preparation, Survey
 
 LOAN_COLUMNS = ["loan_amnt", "annual_inc", "revol_bal", "open_acc", "dti", "revol_util"]
 
@@ -28,8 +28,7 @@ def one_model(n, d, k, kind):
     short, long = (
         best_time(lambda m=m: theirs.set_params(max_iter=m).fit(rows), 1)[0] for m in (1, 4)
     )
-    with Training(as_source(path), ours) as training:
-        training.survey()
+    with Preparation(as_source(path), ours).survey(Survey()) as training:
         seconds, _ = best_time(lambda: training.rows.reduce(ours._model, ""))
     each = (long - short) / 3
     print(

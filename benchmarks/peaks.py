@@ -17,7 +17,7 @@ from dunsup.kernels.linear import centred_dot
 from dunsup.kernels.nearest import nearest, nearest_sums
 from dunsup.kernels.pairwise import Formula, KernelMetric, sums_by_label
 from dunsup.kernels.scatter import centred_products
-from dunsup.prepare.training import Training
+from dunsup.prepare.preparation import Preparation, Survey
 
 
 def in_batches(work, rows):
@@ -82,8 +82,10 @@ def processor_time(work):
 def decoding():
     path = lakes.correlated(4_000_000, 50)
     peak = processor_time(partial(pq.read_table, path, use_threads=False))
-    with du.configure(threads=1), Training(as_source(path), du.PCA()) as training:
-        training.survey(cache=False)
+    with (
+        du.configure(threads=1),
+        Preparation(as_source(path), du.PCA()).survey(Survey(cache=False)) as training,
+    ):
         seconds = processor_time(partial(training.rows.reduce, lambda batch: None, ""))
     print(f"    {peak / seconds:4.0%} of PyArrow's decoding  Parquet into checked rows, 50 columns")
 

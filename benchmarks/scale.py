@@ -13,7 +13,9 @@ import dunsup as du
 from benchmarks import lakes
 from benchmarks.harness import best_time, peak_memory, timed
 from dunsup.engine.batch import Batch
-from dunsup.engine.passes import Blocks, Rows
+from dunsup.engine.graphs import Blocks
+from dunsup.engine.passes import Passes
+from dunsup.engine.rows import Rows
 from dunsup.pca.tsqr import scatter_alone
 
 MODELS = {
@@ -87,7 +89,7 @@ def many_blocks():
 
     def lake_pass(blocks):
         """Blocks that are plain values, as a lake's are, with next to nothing to read."""
-        rows = Rows(Blocks([None] * blocks, [50] * blocks, True, True), tiny_block)
+        rows = Rows(Passes(Blocks([None] * blocks, [50] * blocks, True, True)), tiny_block)
         return timed(partial(rows.reduce, scatter_alone, ""))[0] / blocks * 1e3
 
     with local_cluster(2) as cluster, Client(cluster):

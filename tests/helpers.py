@@ -12,6 +12,7 @@ import yaml
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+REFERENCE = ROOT / "tests/reference"
 ABC = ["a", "b", "c"]
 DELAYS = ["dep_delay", "arr_delay", "air_time", "distance"]
 
@@ -33,14 +34,19 @@ def write_lake(frame, folder, files=1, **options):
 
 def cases(kind):
     """R's reference cases of one kind, as test parameters."""
-    if not SHARED.exists():
-        return [pytest.param(None, marks=needs_shared)]
-    manifest = json.loads((SHARED / "reference/manifest.json").read_text())
-    return [pytest.param(c, id=c["name"]) for c in manifest["cases"] if c["kind"] == kind]
+    manifest = json.loads((REFERENCE / "manifest.json").read_text())
+    return [
+        pytest.param(
+            case, id=case["name"], marks=() if (REFERENCE / case["data"]).exists() else needs_shared
+        )
+        for case in manifest["cases"]
+        if case["kind"] == kind
+    ]
 
 
 def reference_table(name):
-    path = SHARED / "reference" / name
+    """A table of R's cases. Those that are not free to copy lie outside the project."""
+    path = REFERENCE / name if (REFERENCE / name).exists() else SHARED / "reference" / name
     return pd.read_csv(path, index_col=0, keep_default_na=False, na_values=[""])
 
 
@@ -49,7 +55,7 @@ def load_case(case):
     frame = reference_table(case["data"])
     for column, value in case.get("where", {}).items():
         frame = frame[frame[column] == value]
-    answer = json.loads((SHARED / f"reference/expected/{case['name']}.json").read_text())
+    answer = json.loads((REFERENCE / f"expected/{case['name']}.json").read_text())
     return frame.iloc[: case.get("first_rows")][case["columns"]], answer
 
 

@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dunsup as du
+from tests.data.test_inputs import TABLES
 from tests.helpers import ABC, contents, write_lake
-from tests.test_inputs import TABLES
 
 
 @pytest.fixture

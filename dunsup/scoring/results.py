@@ -140,6 +140,10 @@ def _filtered_partition(finish: Finish, opener: Any, _: range, pieces: Any) -> A
     return finish(chunks(), lambda: pd.Index(joined(positions), copy=False))
 
 
+def _same(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame
+
+
 def _frame_partition(finish: Finish, opener: Opener, frame: pd.DataFrame) -> Any:
     return finish(opener(frame), lambda: frame.index)
 
@@ -155,7 +159,10 @@ def lazy_frame(source: Source, request: Request, finish: Finish, meta: Any) -> A
     if isinstance(source, DaskFrameSource):
         work = Unique(_frame_partition, finish, source.opener(request))
         meta.index = source.layout.index[:0]
-        return source.frame.map_partitions(work, meta=meta, enforce_metadata=False)
+        # Dask goes by a step's own columns to see which it needs. Without one that has them all, it
+        # would run a merge twice for `frame.assign(x=result)[some]`, with rows in two orders.
+        whole = source.frame.map_partitions(_same, meta=source.layout, enforce_metadata=False)
+        return whole.map_partitions(work, meta=meta, enforce_metadata=False)
     blocks, opener = _lazy_blocks(source, request)
     edges = list(accumulate((n or 0 for n in blocks.most_rows), initial=0))
     name, tasks = f"dunsup-{uuid.uuid4().hex}", {}

@@ -103,6 +103,8 @@ def test_results_meet_their_own_rows(moved, tmp_path):
     expected = model.predict(TABLE)
     du.write(model, moved, tmp_path / "out", keep="key")
     assigned = moved.assign(cluster=model.predict(moved))[["key", "cluster"]]
+    steps = [type(step).__name__ for step in assigned.optimize(fuse=False).expr.walk()]
+    assert sum(name.endswith(("Merge", "JoinP2P")) for name in steps) <= 1
     for table in (
         pd.read_parquet(tmp_path / "out"),
         du.augment(model, moved).compute(),

@@ -153,7 +153,7 @@ def test_bars_show_on_a_terminal_and_never_in_a_log():
 def test_help_loads_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "dunsup", "kmeans", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "--missing" in done.stdout and "numpy" not in done.stderr
+    assert "--missing" in done.stdout and " numpy" not in done.stderr
 
 
 def test_the_first_fit_says_that_it_compiles_and_needs_no_writable_folder(lake, tmp_path):

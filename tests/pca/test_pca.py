@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition
 
 import dunsup as du
-from tests.helpers import any_units, cases, load_case, needs_shared, reference_table
+from tests.helpers import any_units, cases, load_case, reference_table
 
 pytestmark = any_units
 
@@ -19,7 +19,7 @@ def with_spectrum(rng, n, values):
     return left * values @ np.linalg.qr(rng.normal(size=(len(values),) * 2))[0]
 
 
-@pytest.mark.parametrize("solver", ["tsqr", "randomized"])
+@pytest.mark.parametrize("solver", ["tsqr", "cholesky", "randomized"])
 @pytest.mark.parametrize("case", cases("pca"))
 def test_agrees_with_prcomp(case, solver):
     frame, answer = load_case(case)
@@ -31,7 +31,6 @@ def test_agrees_with_prcomp(case, solver):
     assert_allclose(pca.transform(frame)[:5], answer["scores_head"], rtol=1e-6, atol=1e-6)
 
 
-@needs_shared
 def test_usarrests_gives_the_published_loadings():
     pca = du.PCA(scale=True).fit(reference_table("data/usarrests.csv"))
     assert pca.loadings_["PC1"].round(4).tolist() == [0.5359, 0.5832, 0.2782, 0.5434]
@@ -47,7 +46,7 @@ def test_any_chunking_gives_the_same_pca(cuts, scale):
     assert_allclose(chunked.explained_variance_, whole.explained_variance_)
 
 
-@pytest.mark.parametrize("solver", ["tsqr", "randomized"])
+@pytest.mark.parametrize("solver", ["tsqr", "cholesky", "randomized"])
 @pytest.mark.parametrize(("dtype", "offset"), [(np.float64, 1e9), (np.float32, 1e4)])
 def test_an_offset_leaves_the_variances_alone(rng, dtype, offset, solver):
     values = (rng.normal(size=(300_000, 3)) * [3, 2, 1] + offset).astype(dtype)
@@ -93,7 +92,7 @@ def test_agrees_with_scikit_learn(rng, shape, wanted):
 
 @pytest.mark.parametrize(
     ("spectrum", "solver"),
-    [(0.9 ** np.arange(1100), "randomized"), (np.linspace(1, 0.9, 1100), "tsqr")],
+    [(0.9 ** np.arange(1100), "randomized"), (np.linspace(1, 0.9, 1100), "cholesky")],
     ids=["decaying", "flat"],
 )
 def test_auto_is_as_accurate_as_exact_on_wide_data(rng, spectrum, solver):
@@ -145,3 +144,13 @@ def test_a_few_of_many_components_keep_their_digits(rng, fall):
     model = du.PCA(5).fit(rows)
     assert_allclose(model.singular_values_, values[:5], rtol=1e-8)
     assert_allclose(np.abs(model.components_), np.abs(vectors[:5]), atol=1e-7)
+
+
+@pytest.mark.parametrize("chunk", [700, 20_000])
+def test_tsqr_is_as_accurate_as_dasks_at_a_tiny_singular_value(rng, chunk):
+    values = np.logspace(0, -12, 13)
+    rows = da.from_array(with_spectrum(rng, 20_000, values), chunks=(chunk, -1))
+    ours = du.PCA(solver="tsqr").fit(rows)
+    theirs = da.linalg.svd(rows - rows.mean(axis=0))[1].compute()
+    errors = [np.abs(found / values - 1).max() for found in (ours.singular_values_, theirs)]
+    assert ours.solver_ == "tsqr" and errors[0] < 5 * errors[1] < 1e-3

@@ -1,3 +1,4 @@
+import io
 import os
 import shutil
 import subprocess
@@ -11,8 +12,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
-from scipy.stats import rankdata
+from scipy.stats import multivariate_normal, rankdata
+from sklearn.metrics import silhouette_score
 
+import dunsup as du
 from dunsup.kernels.columns import all_finite, column_sums, row_major, side_by_side
 from dunsup.kernels.jit import frozen
 from dunsup.kernels.linear import centred_dot
@@ -22,7 +25,7 @@ from dunsup.kernels.pairwise import Formula, KernelMetric, to_points
 from dunsup.kernels.ranks import mid_ranks, quantiles
 from dunsup.kernels.scatter import centred_products
 from dunsup.kernels.ward import ward_merge
-from tests.helpers import ROOT
+from tests.helpers import ROOT, blobs, same_partition
 
 shapes = given(
     n=st.integers(1, 300),
@@ -91,14 +94,14 @@ def test_ward_merge_matches_scipy(n, d, k, dtype):
     assert_allclose(np.sort(merged, axis=0), np.sort(expected, axis=0))
 
 
-def test_kernels_compile_cold_for_the_narrowest_vectors(tmp_path):
+def test_every_kernel_on_the_generic_cpu(tmp_path):
     """Machines without AVX-512 get other tile sizes, and so other machine code."""
     environment = os.environ | {
         "NUMBA_CPU_NAME": "generic",
         "NUMBA_CPU_FEATURES": "",
         "NUMBA_CACHE_DIR": str(tmp_path),
     }
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "match"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not generic and not arm"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
@@ -173,3 +176,61 @@ def test_a_changed_helper_is_compiled_afresh(tmp_path):
 
     assert [run(1), run(1), run(2)] == [["1", "0"], ["1", "1"], ["2", "0"]]
     assert len(list(folder.rglob("*.nbi"))) == 1
+
+
+@pytest.mark.parametrize("model", ["EII", "VVI", "VVV"])
+@pytest.mark.parametrize("d", [3, 11])
+def test_mixture_densities_match_scipy(rng, model, d):
+    rows = blobs(rng, 301, d, 2)[0]
+    fit = du.GaussianMixture(2, covariance_type=model).fit(rows)
+    parts = zip(fit.weights_, fit.means_, fit.covariances_, strict=True)
+    expected = np.log(sum(w * multivariate_normal(m, c).pdf(rows) for w, m, c in parts))
+    assert_allclose(fit.score_samples(rows), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["single", "ward", "average"])
+def test_trees_match_scipy(rng, method):
+    rows = rng.normal(size=(203, 5))
+    tree = du.AgglomerativeClustering(linkage=method).fit(rows).linkage_matrix_
+    assert_allclose(tree[:, 2], linkage(rows, method)[:, 2], rtol=1e-6)
+
+
+def test_medoids_splits_and_silhouettes_find_the_groups(rng):
+    rows, truth = blobs(rng, 203, 5, 3)
+    for model in (du.KMedoids(3), du.DivisiveClustering(3), du.FuzzyClustering(3), du.KMeans(3)):
+        assert same_partition(model.fit_predict(rows), truth)
+    assert_allclose(du.silhouette(model, rows).average, silhouette_score(rows, truth), rtol=1e-5)
+
+
+FOR_ARM = """
+import re, numpy as np, pandas as pd, dunsup as du, sys
+from llvmlite import binding
+from numba.core.dispatcher import Dispatcher
+
+rows = np.random.default_rng(0).normal(size=(3000, 11))
+for model in du.PCA(), du.KMeans(3), du.GaussianMixture(2, covariance_type="VVV"), du.KMedoids(2):
+    model.fit(pd.DataFrame(rows))
+binding.initialize_all_targets(), binding.initialize_all_asmprinters()
+machine = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(cpu="neoverse-n1")
+modules = [module for name, module in sys.modules.items() if name.startswith("dunsup.kernels.")]
+kernels = {k for m in modules for k in vars(m).values() if isinstance(k, Dispatcher)}
+for kernel in kernels:
+    for code in () if kernel.targetoptions.get("no_cpython_wrapper") else kernel.inspect_llvm().values():
+        code = re.sub(r'(?m)^target .*|"target-(cpu|features)"="[^"]*"', "", code)
+        assembly = machine.emit_assembly(binding.parse_assembly(code))
+        bodies = re.findall(r"(?ms)^define .*?@(\\S+?)\\((.*?)^}", code)
+        masked = sum("llvm.masked." in body for name, body in bodies if "array_edge" not in name)
+        print(kernel.__name__, masked, len(re.findall(r"fmla\\s+v", assembly)))
+"""
+
+
+def test_the_code_for_arm_has_vectors_and_no_masked_access_in_its_loops(tmp_path):
+    generic = {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": "",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    printed = subprocess.check_output([sys.executable, "-c", FOR_ARM], env=os.environ | generic)
+    table = pd.read_csv(io.BytesIO(printed), sep=" ", names=["kernel", "masked", "fused"])
+    assert len(table) > 15 and table.query("masked > 0").empty
+    assert table.set_index("kernel").loc[["expect"], "fused"].min() > 0

@@ -10,9 +10,9 @@ import s3fs
 from numpy.testing import assert_array_equal
 
 import dunsup as du
-from tests.cluster.conftest import needs, wait_for_port
+from tests.data.test_lakes import rows_of
+from tests.deploy.live.conftest import needs, wait_for_port
 from tests.helpers import ABC, certificates, cluster_file, every_estimator
-from tests.test_lakes import rows_of
 
 pytestmark = [
     needs("ip"),

@@ -116,3 +116,18 @@ def test_a_model_holds_no_path(lake, tmp_path):
     du.save(du.PCA(columns=ABC).fit(lake), tmp_path / "m")
     with zipfile.ZipFile(tmp_path / "m") as archive:
         assert all(lake.name.encode() not in archive.read(name) for name in archive.namelist())
+
+
+@pytest.mark.parametrize("fault", ["named twice", "does not match its size"])
+def test_a_small_file_cannot_ask_for_much_memory(tmp_path, fault):
+    array = io.BytesIO()
+    shape = (10**12,) if "size" in fault else (8,)
+    np.lib.format.write_array_header_1_0(
+        array, {"descr": "<f8", "fortran_order": False, "shape": shape}
+    )
+    header = {"format_version": 1, "model": [{"type": "array", "file": "a.npy"}] * 100}
+    with zipfile.ZipFile(tmp_path / "model.dunsup", "w") as archive:
+        archive.writestr("model.json", json.dumps(header))
+        archive.writestr("a.npy", array.getvalue() + bytes(64))
+    with pytest.raises(du.ModelFileError, match=fault):
+        du.load(tmp_path / "model.dunsup")

@@ -1,11 +1,16 @@
 import re
+import subprocess
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pytest
+from dask.diagnostics import Profiler
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -13,6 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import dunsup as du
 from dunsup.engine.batch import Batch
+from dunsup.engine.blas import serial_blas
 from dunsup.engine.graphs import Blocks
 from dunsup.engine.merging import MergeTree, Together, merge_all
 from dunsup.engine.passes import Passes
@@ -21,7 +27,7 @@ from dunsup.engine.rows import Rows
 from dunsup.engine.sampling import uniform_sampler
 from dunsup.engine.threads import in_threads
 from dunsup.prepare.moments import moments
-from tests.helpers import blobs, write_lake
+from tests.helpers import ABC, blobs, write_lake
 
 
 def rows_of(parts, reads=None, weights=None):
@@ -179,3 +185,65 @@ def test_workers_get_even_shares_of_the_cache_in_few_tasks(client):
         assert [rows.reduce(moments, "").mean[0] for _ in range(2)] == [49.5] * 2
         held = [[key for key in keys if "read" in key[0]] for keys in client.has_what().values()]
     assert sum(map(len, held)) == 14 and min(map(len, held)) >= 4
+
+
+@pytest.mark.parametrize("kind", ["path", "filtered", "frame", "array"])
+def test_prepared_rows_are_a_dask_array_chunked_by_rows(shops, lake, kind):
+    model = du.PCA(columns=ABC, scale=True).fit(shops)
+    expected = ((shops[ABC] - shops[ABC].mean()) / shops[ABC].std()).to_numpy()
+    assert_allclose(model.prepared(shops), expected)
+    data = {
+        "path": lake,
+        "filtered": du.Dataset(lake, filters=[("group", ">", 0)]),
+        "frame": dd.from_pandas(shops, 4),
+        "array": da.from_array(shops[ABC].to_numpy(), chunks=(150, 2)),
+    }[kind]
+    rows = model.prepared(data)
+    assert isinstance(rows, da.Array) and rows.chunks[1] == (3,)
+    assert_allclose(
+        rows.compute(), expected[shops["group"] > 0] if kind == "filtered" else expected
+    )
+
+
+def test_dasks_profiler_sees_the_passes_over_a_lake(lake, tmp_path):
+    with Profiler() as fit:
+        model = du.PCA(columns=ABC).fit(lake)
+    with Profiler() as write:
+        du.write(model, lake, tmp_path / "out")
+    for profiler in (fit, write):
+        assert any("summarise" in str(task.key) for task in profiler.results)
+
+
+def test_a_lake_of_one_large_row_group_gives_the_same_bits_on_any_threads(rng, tmp_path):
+    path = write_lake(rng.normal(size=(600_000, 8)), tmp_path)
+    found = []
+    for threads in (1, 4):
+        with du.configure(threads=threads):
+            found.append(du.PCA().fit(path).components_)
+    assert_array_equal(*found)
+
+
+def test_other_threads_can_limit_blas_during_a_fit():
+    def limited():
+        with threadpool_limits(2, "blas"):
+            return {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"}
+
+    with serial_blas(), ThreadPoolExecutor(1) as other:
+        assert other.submit(limited).result(10) == {2}
+
+
+def test_a_large_decomposition_gets_the_threads_back():
+    def counts():
+        return {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"), du.configure(threads=2), serial_blas():
+        with serial_blas.lifted(2000):
+            assert counts() == {2}
+        assert counts() == {1}
+
+
+def test_slurms_memory_for_each_cpu_counts(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "100")
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
+    script = "from dunsup.engine.resources import memory_limit; print(memory_limit())"
+    assert int(subprocess.check_output([sys.executable, "-c", script])) == 300 << 20

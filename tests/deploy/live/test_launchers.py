@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import dunsup as du
-from tests.cluster.conftest import free_port, needs, wait_for_port
+from tests.deploy.live.conftest import free_port, needs, wait_for_port
 from tests.helpers import ABC, ROOT, certificates, cluster_file, eventually
 
 
