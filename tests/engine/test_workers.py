@@ -35,12 +35,12 @@ def empty():
         yield client
 
 
-def counted_rows(log, row_bytes=8):
+def counted_rows(log):
     def read(part, block):
         (log / f"{block}-{time.monotonic_ns()}").touch()
         yield Batch(part, None, block, 0, 10)
 
-    return Rows(Passes(Blocks([np.ones((10, 1))] * 6, [10] * 6, True, True)), read, None, row_bytes)
+    return Rows(Passes(Blocks([np.ones((10, 1))] * 6, [10] * 6, True, True)), read, None, 8)
 
 
 def test_fits_inside_tasks_share_the_workers(client, lake):
@@ -66,8 +66,9 @@ def test_an_adaptive_cluster_that_starts_empty_gets_its_cache(empty, tmp_path):
     assert len(list(tmp_path.iterdir())) <= 2 * 6
 
 
-def test_a_worker_that_joins_later_adds_to_the_cache(empty, tmp_path):
-    rows, rereads = counted_rows(tmp_path, row_bytes=100_000_000), []
+def test_a_worker_that_joins_later_adds_to_the_cache(empty, tmp_path, monkeypatch):
+    monkeypatch.setattr("dunsup.engine.resources._spare", lambda limit, threads: 2 * 80)  # blocks
+    rows, rereads = counted_rows(tmp_path), []
     for workers in (1, 2):
         empty.cluster.scale(workers)
         empty.wait_for_workers(workers)
