@@ -229,7 +229,7 @@ def _tally(first_result: pa.ChunkedArray) -> dict[int, int]:
     """Rows by label, where -1 also counts rows with no scores."""
     if pa.types.is_list(first_result.type):
         first_result = pa.compute.list_element(first_result, 0)
-    values = first_result.to_numpy()
-    if values.dtype.kind == "f":
-        return {-1: int(np.isnan(values).sum())}
-    return {label: int(n) for label, n in enumerate(np.bincount(values + 1), -1) if n}
+    if pa.types.is_floating(first_result.type):
+        return {-1: int(np.isnan(first_result.to_numpy()).sum())}
+    labels, counts = first_result.value_counts().flatten()  # unlike NumPy's, it lets go of the GIL
+    return dict(zip(labels.to_pylist(), counts.to_pylist(), strict=True))

@@ -27,6 +27,10 @@ from dunsup.engine.resources import thread_count
 from dunsup.engine.scheduling import active_client
 from dunsup.errors import DataError, listed
 
+#: A lake of this many blocks can fill many cores, which then wait for the Python between batches.
+#: Larger batches halve that, and cost up to 15% on wide rows, which no longer stay in the CPU's cache.
+_MANY_BLOCKS, _LARGER_BATCHES = 64, 6
+
 #: Bytes of footers and small files that stay from planning. On a cluster they travel in the
 #: graph, which Dask calls large at 10 MB.
 _KEPT_BYTES, _KEPT_ON_CLUSTER = 128 << 20, 6 << 20
@@ -212,6 +216,8 @@ class LakeSource(Source):
         parts = list(map(_block, runs, accumulate(counts, initial=0)))
         # With too few blocks to keep the threads busy, Arrow can at least decode the columns side by side.
         reader = self._reader(request, threads=len(runs) <= 3 * (thread_count() // 2))
+        if len(runs) >= _MANY_BLOCKS:
+            reader = replace(reader, batch_rows=_LARGER_BATCHES * reader.batch_rows)
         files = [footer.file for footer, _ in self._groups]
         exact = not self._filter and not any(file.deleted for file in files)
         is_remote = not all(is_local(file.filesystem) for file in files)

@@ -25,8 +25,8 @@ from dunsup.kernels.jit import Array
 _WHOLE_BYTES = 128 << 20
 #: A larger one is decoded this many bytes at a time.
 _STREAMED_BYTES = 48 << 20
-#: Columns this long are worth a call each.
-_LONG_ROWS = 30_000
+#: Columns this long are worth decoding a few at a time. Each call holds the GIL for a moment.
+_LONG_ROWS, _COLUMNS_PER_CALL = 30_000, 4
 
 
 @dataclass(frozen=True)
@@ -158,11 +158,15 @@ class ParquetReader:
         most_rows = max(group.rows for group in piece.row_groups)
         whole = most_rows * self.row_bytes <= _WHOLE_BYTES
         if whole and stored and most_rows >= _LONG_ROWS:
-            # Column after column, the decoder's buffers stay in the CPU's cache, and are few.
+            # A few columns at a time, the decoder's buffers stay in the CPU's cache, and are few.
             for number in numbers:
-                sets = [stored] if self.threads else [[name] for name in stored]
+                step = len(stored) if self.threads else _COLUMNS_PER_CALL
+                sets = [stored[j : j + step] for j in range(0, len(stored), step)]
                 tables = (file.read_row_group(number, names, self.threads) for names in sets)
-                yield from pa.table({n: t[n] for t in tables for n in t.column_names}).to_batches()
+                columns = {
+                    n: c for t in tables for n, c in zip(t.column_names, t.columns, strict=True)
+                }
+                yield from pa.table(columns).to_batches()
         else:
             rows = max(most_rows if whole else _STREAMED_BYTES // self.row_bytes, self.batch_rows)
             yield from file.iter_batches(rows, numbers, stored, self.threads)
