@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_info
 SUITES = [
     "pca",
     "kmeans",
+    "embeddings",
     "mixture",
     "pairwise",
     "evaluate",

@@ -1,23 +1,16 @@
 """k-means from Parquet, reading included"""
 
-import faiss
 import numpy as np
 import sklearn.cluster
 
 import dunsup as du
 from benchmarks import lakes
+from benchmarks.faiss_peer import with_faiss
 from benchmarks.harness import best_time, peak_memory, race
 from dunsup.data.inputs import as_source
+from dunsup.kernels.index import CenterIndex
 from dunsup.kmeans.lloyd import Assign
 from dunsup.prepare.preparation import Preparation, Survey
-
-
-def with_faiss(rows, k):
-    rows = np.ascontiguousarray(rows, np.float32)
-    model = faiss.Kmeans(rows.shape[1], k)
-    model.train(rows)
-    model.index.search(rows, 1)
-    return model.centroids
 
 
 def inertia_of(rows):
@@ -25,7 +18,7 @@ def inertia_of(rows):
 
     def quality(centers):
         centers, total = centers.astype(float), 0.0
-        for part in np.array_split(rows, len(rows) // 20_000 + 1):
+        for part in np.array_split(rows, len(rows) * len(centers) // 10_000_000 + 1):
             part = part.astype(float)
             total += ((centers**2).sum(axis=1) - 2 * part @ centers.T).min(axis=1).sum() + (
                 part**2
@@ -62,7 +55,7 @@ def one_pass(n, d, k, dtype):
 
     (short, few), (long, many) = theirs(1), theirs(21)
     with Preparation(as_source(path), du.KMeans()).survey(Survey()) as training:
-        step = Assign(rows[:k].astype(float), np.ones(d))
+        step = Assign(CenterIndex(rows[:k], np.ones(d)))
         seconds, _ = best_time(lambda: training.rows.reduce(step, ""))
     each = (long - short) / (many - few)
     print(
@@ -74,6 +67,7 @@ def run():
     for shape in [
         (4_000_000, 20, 16, "float64"),
         (4_000_000, 20, 16, "float32"),
+        (4_000_000, 20, 50, "float64"),
         (3_000_000, 7, 5, "float64"),
         (2_000_000, 33, 50, "float32"),
     ]:

@@ -26,7 +26,7 @@ def lake(name, rows, make):
                 continue
             part = make(np.random.default_rng([1, number]), min(FILE_ROWS, rows - start))
             frame = pd.DataFrame(part).add_prefix("c") if isinstance(part, np.ndarray) else part
-            pq.write_table(pa.Table.from_pandas(frame, preserve_index=False), path)
+            pq.write_table(pa.table(frame), path)
         (folder / "_SUCCESS").touch()
     return str(folder)
 

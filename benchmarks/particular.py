@@ -1,4 +1,4 @@
-"""Embeddings, wide PCA and start-up"""
+"""Wide PCA and start-up"""
 
 import tempfile
 from functools import partial
@@ -9,36 +9,6 @@ import sklearn.decomposition
 
 import dunsup as du
 from benchmarks.harness import best_time, command, python, race, timed
-from benchmarks.kmeans import inertia_of, with_faiss
-
-
-def embeddings(random):
-    topics = random.normal(size=(1000, 48)) * 0.8
-    hidden = topics[random.zipf(1.3, 200_000) % 1000] + random.normal(size=(200_000, 48))
-    rows = (hidden @ random.normal(size=(48, 384))).astype(np.float32) + 3 * random.standard_normal(
-        (200_000, 384), np.float32
-    )
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    peers = {"faiss": partial(with_faiss, rows, 256)}
-    try:
-        from superkmeans import SuperKMeans
-    except ImportError:
-        print("superkmeans is not installed.")
-    else:
-
-        def with_superkmeans():
-            model = SuperKMeans(n_clusters=256, dimensionality=384)
-            centers = model.train(rows)
-            model.assign(rows, centers)
-            return centers
-
-        peers["superkmeans"] = with_superkmeans
-    race(
-        "embeddings, 200,000 x 384 float32, k = 256",
-        lambda: du.KMeans(256).fit(rows).cluster_centers_,
-        peers,
-        inertia_of(rows),
-    )
 
 
 def wide_pca(random):
@@ -77,5 +47,5 @@ def start_up(random):
 
 
 def run():
-    for part in (embeddings, wide_pca, start_up):
+    for part in (wide_pca, start_up):
         part(np.random.default_rng(0))

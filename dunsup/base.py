@@ -17,7 +17,7 @@ from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.threads import interruptible
-from dunsup.errors import DataError, DunsupWarning, check_choice, warn
+from dunsup.errors import DataError, DunsupWarning, check_choice, listed, warn
 from dunsup.kernels.jit import Array
 from dunsup.metric import FittedMetric
 from dunsup.prepare.features import Typing
@@ -34,6 +34,10 @@ from dunsup.sweep import Sweep
 #: Fitted attributes, by name.
 Fitted = dict[str, Any]
 LABELS = ResultColumns("cluster", np.int32)
+#: A cluster is only outliers if it has at most this many rows, and this share of the mean size.
+_HANDFUL, _TINY_SHARE = 5, 0.005
+#: More clusters than this are an index or a codebook, in which tiny ones do no harm.
+_MOST_SEGMENTS = 100
 
 
 class NotConvergedWarning(DunsupWarning, ConvergenceWarning):
@@ -85,7 +89,9 @@ class Estimator(Options, BaseEstimator):
         source = self._source(X)
 
         def work() -> tuple[Fitted, Training]:
-            preparation = Preparation(source, self, sample_weight, self._typing())
+            preparation = Preparation(
+                source, self, sample_weight, self._typing(), self._summary_rows()
+            )
             with preparation.survey(self._survey(preparation)) as training:
                 return self._fit(training), training
 
@@ -118,9 +124,9 @@ class Estimator(Options, BaseEstimator):
         self.n_samples_: int = training.moments.rows
         self.n_dropped_: int = training.n_dropped
         self.n_passes_: int = training.passes.count
-        self.warnings_: list[str] = [str(warning) for warning in training.warnings]
         self.__dict__.update(fitted)
         self._finish(training)
+        self.warnings_: list[str] = [str(warning) for warning in training.warnings]
         for warning in training.warnings:
             warn(warning)
         return self
@@ -167,6 +173,10 @@ class Estimator(Options, BaseEstimator):
 
     def _typing(self) -> Typing | None:
         return None
+
+    def _summary_rows(self) -> int:
+        """How many rows of features one of its summaries can hold, which a batch should outweigh."""
+        return 0
 
     def _survey(self, preparation: Preparation) -> Survey:
         """What the first pass should do beside finding the moments."""
@@ -331,6 +341,15 @@ class Clusterer(ClusterMixin, Estimator):
             self.cluster_sizes_ = np.rint(self.cluster_sizes_).astype(np.int64)
         if not training.source.lazy and "labels_" not in vars(self):
             self.labels_: Array = self.predict(training.source)
+        seen, k = training.moments, len(self.cluster_sizes_)
+        rows = self.cluster_sizes_ * (seen.rows / seen.weight)
+        tiny = np.flatnonzero((rows > 0) & (rows <= min(_HANDFUL, _TINY_SHARE * seen.rows / k)))
+        if len(tiny) and k <= _MOST_SEGMENTS:
+            training.warn(
+                f"Cluster(s) {listed(map(str, tiny))} hold only {max(1, round(rows[tiny].sum()))} of {seen.rows:,} rows: "
+                "outliers have taken the place of a segment. Check those rows, tame them with log= or "
+                "clip=(0.01, 0.99), or ask for more clusters."
+            )
 
     def _size_table(self) -> pd.DataFrame:
         """The first columns of every clusterer's summary."""

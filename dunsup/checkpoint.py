@@ -123,7 +123,7 @@ class _Journal(FullPasses):
             return self._reduce(summarise)
         self._count += 1
         name, steps = f"pass-{self._count}.npz", summarise.summarisers
-        given = [value for step in steps for value in vars(step).values() if value is not None]
+        given = [value for step in steps for value in getattr(step, "parameters")]  # noqa: B009
         found = self._read(name)
         if len(found) == len(given) + len(steps) and all(
             _is_close(a, b, _SAME_PASS) for a, b in zip(given, found, strict=False)

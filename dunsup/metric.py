@@ -1,12 +1,15 @@
 """A fitted metric, as it acts on cleaned rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dunsup.engine.weighted_rows import WeightedRows, row_keys
 from dunsup.kernels import pairwise
 from dunsup.kernels.columns import all_finite
+from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array
 from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.pairwise import Formula, KernelMetric
@@ -22,6 +25,11 @@ FORMULAS = {
     "hamming": Formula.HAMMING,
     "gower": Formula.GOWER,
 }
+
+
+def _nearest_distances(index: CenterIndex, rows: Array) -> tuple[Array, Array]:
+    labels, squares = index.squares(rows)
+    return labels, np.sqrt(squares)
 
 
 @stored("Measure", "name", "shift", "factor", "weights", "asymmetric")
@@ -90,14 +98,19 @@ class FittedMetric:
         kernel_metric, (rows, points) = self.for_kernels(rows, points, empty=empty)
         return pairwise.to_points(kernel_metric, rows, points)
 
+    def finder(self, points: Array) -> Callable[[Array], tuple[Array, Array]]:
+        """`closest` for these points, for many calls."""
+        if self.name == "euclidean":
+            return partial(_nearest_distances, CenterIndex(points, self.factor))
+        return partial(self.closest, points=points)
+
     def closest(self, rows: Array, points: Array) -> tuple[Array, Array]:
         """(n,) each row's nearest point and (n,) how far it is, or -1 and NaN if none compares."""
         if self.name == "precomputed":
             matrix = self.between(rows, points)
             return matrix.argmin(axis=1), matrix.min(axis=1)
         if self.name == "euclidean":
-            labels, squares = nearest_squares(rows, points.astype(float, copy=False), self.factor)
-            return labels, np.sqrt(squares)
+            return self.finder(points)(rows)
         kernel_metric, (placed, targets) = self.for_kernels(rows, points)
         if kernel_metric.formula == Formula.HALF_SQUARES:
             labels, squares = nearest_squares(placed, targets, kernel_metric.factor)

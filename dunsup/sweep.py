@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
-from dunsup.engine.weighted_rows import WeightedRows
+from dunsup.engine.weighted_rows import WeightedRows, at_most
 from dunsup.kernels.jit import Array
 from dunsup.metric import FittedMetric
 from dunsup.prepare.options import Options
 from dunsup.prepare.training import Training
+from dunsup.rare import RareRows
 
 Labeller = Callable[[Array], Array]
 #: Rows on which the values of k are compared, unless a method has a sample of its own.
@@ -30,7 +32,22 @@ class Sweep:
         self.fitted_metric, self.pool = self._drawn_pool()
 
     def _drawn_pool(self) -> tuple[FittedMetric, WeightedRows]:
-        return self._euclidean(), self.training.sample(_POOL_ROWS).rows
+        sample, fitted_metric = self.training.sample(_POOL_ROWS), self._euclidean()
+        pool = sample.rows
+        return fitted_metric, pool if sample.complete else self._rare_rows(pool).into(pool)
+
+    def _rare_rows(self, pool: WeightedRows) -> RareRows:
+        return RareRows(self._euclidean(), pool, self.training)
+
+    @cached_property
+    def _rare_in_pool(self) -> RareRows:
+        return RareRows(self.fitted_metric, self.pool)
+
+    def subsample(self, size: int, seed: int) -> WeightedRows:
+        """The pool, or `size` rows that stand for it and hold its rare groups."""
+        if len(self.pool) <= size:
+            return self.pool
+        return self._rare_in_pool.into(at_most(self.pool, size, seed))
 
     def _euclidean(self) -> FittedMetric:
         return FittedMetric("euclidean", self.training.recipe.shift, self.training.recipe.factor)

@@ -217,7 +217,8 @@ class LakeSource(Source):
         # With too few blocks to keep the threads busy, Arrow can at least decode the columns side by side.
         reader = self._reader(request, threads=len(runs) <= 3 * (thread_count() // 2))
         if len(runs) >= _MANY_BLOCKS:
-            reader = replace(reader, batch_rows=_LARGER_BATCHES * reader.batch_rows)
+            larger = _LARGER_BATCHES * replace(request, summary_rows=0).batch_rows
+            reader = replace(reader, batch_rows=max(larger, reader.batch_rows))
         files = [footer.file for footer, _ in self._groups]
         exact = not self._filter and not any(file.deleted for file in files)
         is_remote = not all(is_local(file.filesystem) for file in files)

@@ -30,12 +30,14 @@ class Request:
     width: int  # the most floats that a row becomes on its way
     row_bytes: int  # as read, roughly
     categories: frozenset[str] = frozenset()  # columns that are best left as dictionaries
+    summary_rows: int = 0  # the rows that a batch's summary is as large as
 
     @property
     def batch_rows(self) -> int:
-        """About 8 MB of rows, but enough to outweigh the work per column on wide data."""
+        """About 8 MB of rows, but enough to outweigh the work per column, and the summary."""
         fits = (1 << 20) // self.width
-        return min(max(fits, min(4000, 16 * fits), 16), 100_000)
+        outweighing = min(16 * self.summary_rows, 8 * fits)
+        return min(max(fits, min(4000, 16 * fits), outweighing, 16), 100_000)
 
     def block_rows(self, rows: int) -> int:
         """About 64 MB of rows. Less for a small input, so that it still runs in parallel."""

@@ -18,6 +18,8 @@ _FAN_IN = 4
 _MOST_FUSED = 8
 #: What this many partitions share is small, as a model or a file's metadata is.
 _WIDELY_SHARED = 16
+#: The bytes of a function that take longer to send than a task takes to schedule.
+_LARGE_FUNCTION = 1 << 20
 #: The task that the output of Dask's disk and peer-to-peer shuffles and rechunks waits for.
 BARRIER = re.compile(r"(shuffle-)?barrier-[0-9a-f]+")
 
@@ -100,6 +102,36 @@ def _with_inputs(part: Deferred, *values: Any) -> Deferred:
     return replace(part, inputs=dict(zip(part.inputs, values, strict=True)))
 
 
+@dataclass(frozen=True)
+class _Shared:
+    functions: Sequence[Any]
+
+    def __sizeof__(self) -> int:
+        return 0  # every worker needs it, so it must not draw tasks to the first that has it
+
+
+def _shared_item(shared: _Shared, number: int) -> Any:
+    return shared.functions[number]
+
+
+def is_large(function: Any) -> bool:
+    """Whether a function holds so much, as many centres are, that it should not go with every task."""
+    import cloudpickle
+
+    arrays: list[Any] = []
+    size = len(cloudpickle.dumps(function, 5, buffer_callback=arrays.append))
+    return size + sum(array.raw().nbytes for array in arrays) > _LARGE_FUNCTION
+
+
+def sent_once(functions: Sequence[Any]) -> tuple[Graph, list[Any]]:
+    """A node that each worker fetches once, and what stands for each function in a task's arguments."""
+    from dask.task_spec import DataNode, Task, TaskRef
+
+    key, distinct = f"shared-{uuid.uuid4().hex}", list({id(f): f for f in functions}.values())
+    items = {id(f): Task(None, _shared_item, TaskRef(key), j) for j, f in enumerate(distinct)}
+    return {key: DataNode(key, _Shared(distinct))}, [items[id(f)] for f in functions]
+
+
 class PassGraph(NamedTuple):
     """The tasks of a pass, and the keys that its runner cares about."""
 
@@ -109,8 +141,10 @@ class PassGraph(NamedTuple):
     cached: list[Key]  # one for each job that has an allowance
 
 
-def graph_for(jobs: Sequence[Job], inputs: Graph, most_roots: int) -> PassGraph:
-    """`inputs` has the tasks that the jobs' parts refer to."""
+def graph_for(
+    jobs: Sequence[Job], inputs: Graph, most_roots: int, functions: Sequence[Any] = ()
+) -> PassGraph:
+    """`inputs` has the tasks that the jobs' parts refer to, and any `functions` that stand for theirs."""
     from dask.task_spec import Task, TaskRef
 
     token, tasks, cached = uuid.uuid4().hex, [], []
@@ -118,6 +152,7 @@ def graph_for(jobs: Sequence[Job], inputs: Graph, most_roots: int) -> PassGraph:
         # Dask places the tasks of one name alike, and those on cached blocks must go to them.
         is_cached = getattr(job.function, "read", None) is read_cached
         key: Key = (f"{'resummarise' if is_cached else 'summarise'}-{token}", number)
+        job = job._replace(function=functions[number]) if functions else job
         if job.allowance:
             cached.append(Task((f"read-{token}", number), run_job, *job.arguments))
             tasks.append(Task(key, _nodes_of, TaskRef(cached[-1].key)))

@@ -1,6 +1,7 @@
 """An input's rows as one reader gives them, with the blocks that a fit holds between passes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from dunsup.engine.passes import Passes
@@ -35,11 +36,10 @@ class Rows:
         allowances = self._allowances(runner.cache_budget() if self._is_caching else 0)
         again = Summarise(read_cached, None, summarise, 0, runner.shares_blocks)
         jobs = [Job(again, run, [result] * len(run)) for run, result in self._cached.items()]
+        passing = Summarise(self._read, self._prepare, summarise, 0, runner.shares_blocks)
+        keeping = replace(passing, allowance=max(allowances.values(), default=0))
         for run, allowance in allowances.items():
-            function = Summarise(
-                self._read, self._prepare, summarise, allowance, runner.shares_blocks
-            )
-            jobs.append(passes.job(function, run, allowance))
+            jobs.append(passes.job(keeping if allowance else passing, run, allowance))
         jobs.sort(key=lambda job: job.blocks)
         summary, sizes, cached = passes.run(jobs, label, bool(allowances))
         self._sizes = list(sizes)

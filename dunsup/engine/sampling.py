@@ -6,11 +6,12 @@ threshold. So samples merge, and a lower threshold gives a smaller sample of the
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dunsup.engine.batch import Batch
+from dunsup.engine.merging import Summariser
 from dunsup.engine.passes import Passes
 from dunsup.engine.threads import in_slabs
 from dunsup.engine.weighted_rows import WeightedRows
@@ -66,9 +67,9 @@ class SamplePieces:
         both = SamplePieces(self.pieces + other.pieces, self.most)
         if sum(piece.size for piece in both.pieces) <= 2 * self.most:
             return both
-        return SamplePieces((both._joined(),), self.most)
+        return SamplePieces((both.joined(),), self.most)
 
-    def _joined(self) -> Sample:
+    def joined(self) -> Sample:
         """All the pieces as one sample of at most `most` rows."""
         if len(self.pieces) == 1:
             return self.pieces[0].head(self.most)
@@ -96,7 +97,7 @@ class SamplePieces:
 
     def sample(self, passes: Passes) -> Sample:
         """The sample, once the pass is over and the rows' positions are known."""
-        sample = self._joined()
+        sample = self.joined()
         assert sample.drawn.positions is not None
         drawn = replace(sample.drawn, positions=passes.positions(sample.drawn.positions))
         return sample._replace(drawn=drawn)
@@ -114,13 +115,26 @@ class Sampler:
     def __call__(self, batch: Batch) -> SamplePieces:
         weights = batch.weights
         importance = weights if self.importance is None else self.importance(batch)
-        keys = batch.random(self.seed).random(len(weights)) / importance
+        with np.errstate(divide="ignore", over="ignore"):  # a row of no importance is never drawn
+            keys = batch.random(self.seed).random(len(weights)) / importance
         rows = np.flatnonzero(keys < self.threshold)
         values = batch.values if len(rows) == len(keys) else taken(batch.values, rows)
         drawn = WeightedRows(frozen(values), frozen(weights[rows]), batch.places(rows))
         return SamplePieces(
             (Sample(drawn, importance[rows], keys[rows], self.threshold),), self.most
         )
+
+
+@dataclass(frozen=True)
+class OnSample:
+    """Summarises only the rows that a sampler draws, where they lie: a mini-batch with no journey."""
+
+    sampler: Sampler
+    summarise: Summariser
+
+    def __call__(self, batch: Batch) -> Any:
+        rows = self.sampler(batch).pieces[0].rows
+        return self.summarise(Batch(rows.values, rows.weights, batch.block, batch.start))
 
 
 def with_surplus(size: float) -> float:

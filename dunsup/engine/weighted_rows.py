@@ -42,6 +42,16 @@ class WeightedRows:
         positions = None if self.positions is None else self.positions[rows]
         return WeightedRows(frozen(taken(self.values, rows)), frozen(self.weights[rows]), positions)
 
+    def beside(self, other: "WeightedRows") -> "WeightedRows":
+        """These rows, and then the others."""
+        values, weights = (
+            np.vstack([self.values, other.values]),
+            np.append(self.weights, other.weights),
+        )
+        is_placed = self.positions is not None and other.positions is not None
+        positions = np.append(self.positions, other.positions) if is_placed else None  # type: ignore[arg-type]
+        return WeightedRows(frozen(values), frozen(weights), positions)
+
     def distinct(self, scale: Array) -> "WeightedRows":
         """Each row once, with its copies' weight, in an order that depends on the values alone.
 
@@ -54,6 +64,10 @@ class WeightedRows:
     def threaded(self, cost: int) -> "WeightedRows":
         """The same rows, for passes that cost this much for each."""
         return replace(self, cost=cost)
+
+    def in_pieces_of(self, rows: int) -> "WeightedRows":
+        """The same rows, for passes whose pieces have at least this many."""
+        return self.threaded(_PIECE_COST // rows)
 
     def each(
         self, cost: int, work: Callable[["WeightedRows", Item], Result], items: Sequence[Item]
@@ -100,3 +114,22 @@ def pick(chances: Array, random: np.random.Generator) -> int:
     """One row number, drawn in proportion to `chances`."""
     ends = chances.cumsum()
     return min(int(ends.searchsorted(random.random() * ends[-1], "right")), len(ends) - 1)
+
+
+def draws_from(pool: WeightedRows, size: int, count: int, seed: int) -> list[WeightedRows]:
+    """Priority samples of the pool, which overlap only if it is too small for them not to."""
+    luck = np.random.default_rng([seed, 7]).random(len(pool.values))
+    draws = []
+    for number in range(count):
+        keys = (luck + number / count) % 1 / pool.weights
+        order = np.argsort(keys)
+        draw = pool.take(np.sort(order[:size]))
+        # A row so heavy that it is sure to be drawn counts for more than one.
+        threshold = keys[order[min(size, len(keys) - 1)]]
+        draws.append(replace(draw, weights=frozen(np.maximum(draw.weights * threshold, 1.0))))
+    return draws
+
+
+def at_most(rows: WeightedRows, size: int, seed: int) -> WeightedRows:
+    """The rows, or a sample of them if there are more than `size`."""
+    return rows if len(rows) <= size else draws_from(rows, size, 1, seed)[0]

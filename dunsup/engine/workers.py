@@ -5,10 +5,10 @@ import queue
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
-from dunsup.engine.graphs import Blocks, Graph, Key, fused, graph_for
+from dunsup.engine.graphs import Blocks, Graph, Key, fused, graph_for, is_large, sent_once
 from dunsup.engine.merging import MergeTree
 from dunsup.engine.progress import Tick
 from dunsup.engine.resources import cache_budget, setting
@@ -25,6 +25,7 @@ _PATIENCE = 60
 _POLL, _WORKER_POLL = 0.2, 1.0
 #: So few results go straight to the driver, which saves each a journey between workers.
 _MOST_ROOTS = 16
+_GRAPH_WARNING = "distributed.admin.large-graph-warning-threshold"
 _PROBE = "__import__('dunsup').__version__"
 
 
@@ -70,22 +71,30 @@ class Cluster:
 
     def run(self, jobs: Sequence[Job], reads: bool, tick: Tick) -> tuple[MergeTree, list[Any]]:
         """What is cached stays on the workers, who recompute any that they lose."""
+        import dask
         from dask.task_spec import Task, TaskRef
         from distributed import KilledWorker
         from distributed.comm import CommClosedError
 
-        graph = graph_for(jobs, self.blocks.graph if reads else {}, _MOST_ROOTS)
+        inputs, shared = self.blocks.graph if reads else {}, Graph()
+        if is_large(jobs[0].function):  # its summaries will be too, so the workers merge them all
+            shared, functions = sent_once([job.function for job in jobs])
+            graph = graph_for(jobs, inputs | shared, 1, functions)
+        else:
+            graph = graph_for(jobs, inputs, _MOST_ROOTS)
         # Watching the jobs themselves would hold every summary until the end of the pass.
         marks = {
             (name := (f"done-{key[0]}", key[1])): Task(name, _nothing, TaskRef(key))
             for key in (graph.jobs if tick else ())
         }
         sizes = dict(zip(graph.cached, [j.allowance for j in jobs if j.allowance], strict=True))
-        is_free = all(not graph.tasks[key].dependencies for key in sizes)
+        is_free = all(graph.tasks[key].dependencies <= shared.keys() for key in sizes)
         tasks = self._dealt(graph.tasks | marks, sizes if is_free else {})
-        roots, cached, watched = self.client.get(
-            tasks, [graph.roots, graph.cached, list(marks)], sync=False
-        )
+        # Dask would advise scattering the shared node, but scattered data dies with its workers.
+        with dask.config.set({_GRAPH_WARNING: "1 TB"}) if shared else nullcontext():
+            roots, cached, watched = self.client.get(
+                tasks, [graph.roots, graph.cached, list(marks)], sync=False
+            )
         self._cached_bytes |= sizes
         try:
             tree = MergeTree()

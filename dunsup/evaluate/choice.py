@@ -12,9 +12,9 @@ from dunsup.apply import through
 from dunsup.base import Clusterer
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.threads import interruptible
+from dunsup.engine.weighted_rows import at_most
 from dunsup.errors import DataError, check_choice, check_count
 from dunsup.evaluate import criteria
-from dunsup.pairwise.draws import at_most
 from dunsup.prepare.preparation import Preparation
 from dunsup.sweep import Sweep
 
@@ -122,7 +122,8 @@ def _compare(sweep: Sweep, wanted: list[int], method: str) -> tuple[pd.DataFrame
     around = [wanted[0] - 1 or 1, min(wanted[-1] + 1, most)] if method == "elbow" else []
     sizes = sorted({1, *wanted, *around})
     labellers = sweep.leading(sizes)
-    rows = pool if fitted_metric.name == "euclidean" else at_most(pool, 4000, 0)
+    scored = sweep.subsample(criteria.SILHOUETTE_ROWS, 0)
+    rows = pool if fitted_metric.name == "euclidean" else scored
     labels = criteria.labelled(rows, labellers)
     dispersion = criteria.dispersions(fitted_metric, rows, labels)
     explained = 1 - dispersion / max(dispersion[0], 1e-300)
@@ -133,7 +134,7 @@ def _compare(sweep: Sweep, wanted: list[int], method: str) -> tuple[pd.DataFrame
         "variance_explained": explained if fitted_metric.name == "euclidean" else np.nan,
         "smallest_share": smallest / rows.weights.sum(),
         "silhouette": criteria.silhouettes(
-            fitted_metric, pool, labellers, len(pool.values) == seen.rows
+            fitted_metric, scored, labellers, len(scored) == seen.rows
         ),
     }
     table = pd.DataFrame(columns, pd.Index(sizes, name="k"))

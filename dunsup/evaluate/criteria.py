@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dunsup.engine.weighted_rows import WeightedRows
+from dunsup.engine.weighted_rows import WeightedRows, at_most
 from dunsup.evaluate.silhouettes import cluster_sums, widths_from
 from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array, frozen
 from dunsup.metric import FittedMetric
-from dunsup.pairwise.draws import at_most
 from dunsup.sweep import Labeller, Sweep
 
 #: Rows at which each score is steady to about 0.01, given how often it is computed.
-_SILHOUETTE_ROWS, _GAP_ROWS, _STABILITY_ROWS = 4000, 1000, 3000
+SILHOUETTE_ROWS, _GAP_ROWS, _STABILITY_ROWS = 4000, 1000, 3000
 #: Reference data sets for the gap statistic, and held-out halves for prediction strength.
 _REFERENCES, _SPLITS = 20, 6
 #: The floats of cluster sums that are held at once (64 MB).
@@ -59,8 +58,6 @@ def silhouettes(
     fitted_metric: FittedMetric, rows: WeightedRows, labellers: Sequence[Labeller], complete: bool
 ) -> Array:
     """(candidates,) average widths, which share one computation of the dissimilarities."""
-    complete &= len(rows.values) <= _SILHOUETTE_ROWS
-    rows = at_most(rows, _SILHOUETTE_ROWS, 0)
     labels, weights = labelled(rows, labellers), rows.weights
     own = np.minimum(weights, 1) if complete else weights
     sums = _sums_of_each(fitted_metric, rows, labels)

@@ -8,11 +8,15 @@ from numba import config
 from numba.core.cgutils import get_or_insert_function
 
 I32 = ir.IntType(32)
-_FEATURES = config.CPU_FEATURES
-#: Only here is a masked load one instruction. It is 11 on AVX2, and 62 with 14 branches on NEON.
-AVX512 = "+avx512f" in (
-    binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES
+_FEATURES = (
+    binding.get_host_cpu_features().flatten()
+    if config.CPU_FEATURES is None
+    else config.CPU_FEATURES
 )
+#: Only here is a masked load one instruction. It is 11 on AVX2, and 62 with 14 branches on NEON.
+AVX512 = "+avx512f" in _FEATURES
+#: Only here are products of bytes four times as quick as those of floats.
+BYTE_PRODUCTS = "+avx512vnni" in _FEATURES
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int = 0) -> Any:
@@ -48,6 +52,18 @@ def resize(builder: Any, value: Any, element: Any) -> Any:
         return builder.fptosi(value, ir.VectorType(element, value.type.count))
     convert = builder.fpext if element == ir.DoubleType() else builder.fptrunc
     return convert(value, ir.VectorType(element, value.type.count))
+
+
+def byte_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    """Add four products of bytes to each of 32 int32 lanes."""
+    half = ir.VectorType(I32, 16)
+    kind = ir.FunctionType(half, [half] * 3)
+    function = get_or_insert_function(builder.module, kind, "llvm.x86.avx512.vpdpbusd.512")
+    low, high = (
+        builder.call(function, [shuffle(builder, v, v, lanes) for v in (sums, unsigned, signed)])
+        for lanes in (list(range(16)), list(range(16, 32)))
+    )
+    return shuffle(builder, low, high, list(range(32)))
 
 
 def first_lanes(builder: Any, count: Any) -> Any:

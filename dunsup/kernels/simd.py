@@ -104,20 +104,30 @@ def splat(typing: Any, value: Any, lanes: Any) -> Any:
     return Vector(value, lanes.literal_value)(value, lanes), build
 
 
-@intrinsic
-def total(typing: Any, vector: Any) -> Any:
-    """The sum of the lanes, added in halves."""
+def _across(operation: Callable[..., Any], vector: Any) -> Any:
+    """Type and build an operation that folds a vector's halves together, down to one lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
         while (half := value.type.count // 2) > 0:
             low = emit.shuffle(builder, value, value, list(range(half)))
-            value = builder.fadd(
-                low, emit.shuffle(builder, value, value, list(range(half, 2 * half)))
-            )
+            high = emit.shuffle(builder, value, value, list(range(half, 2 * half)))
+            value = operation(builder, low, high)
         return builder.extract_element(value, emit.I32(0))
 
     return vector.dtype(vector), build
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes, added in halves."""
+    return _across(lambda builder, x, y: builder.fadd(x, y), vector)
+
+
+@intrinsic
+def least(typing: Any, vector: Any) -> Any:
+    """The minimum of the lanes."""
+    return _across(lambda builder, x, y: _choose(builder, x, y, x, y), vector)
 
 
 @intrinsic
@@ -166,6 +176,42 @@ def _choose(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`."""
     return _lanewise(lambda builder, *v: emit.call(builder, "fmuladd", *v), a, b, c)
+
+
+@intrinsic
+def add_products(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` for floats. An int32 lane is four bytes, unsigned in `a`, whose products are summed."""
+    if isinstance(a.dtype, types.Integer):
+        return _lanewise(lambda builder, x, y, z: emit.byte_products(builder, z, x, y), a, b, c)
+    return _lanewise(lambda builder, *v: emit.call(builder, "fmuladd", *v), a, b, c)
+
+
+@intrinsic
+def as_float32(typing: Any, a: Any) -> Any:
+    """A vector of int32 or of float32, as float32."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats = ir.VectorType(ir.FloatType(), a.lanes)
+        return args[0] if args[0].type == floats else builder.sitofp(args[0], floats)
+
+    return Vector(types.float32, a.lanes)(a), build
+
+
+@intrinsic
+def lanes_below(typing: Any, a: Any, b: Any) -> Any:
+    """An integer with a bit set for each lane in which `a < b`."""
+
+    def operation(builder: Any, x: Any, y: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", x, y), ir.IntType(x.type.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(a, b), _lanewise(operation, a, b)[1]
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return bits(bits), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
 @intrinsic

@@ -44,8 +44,13 @@ def ward_merge(centers: Array, weights: Array, factor: Array, k: int) -> Array:
     """(k, d) what is left of (m, d) centres after the merges that raise the inertia least."""
     if len(centers) <= k:
         return centers
-    centers, weights = centers.copy(), weights.copy()
-    _absorb(centers, weights, ward_merges(centers, weights, factor)[0][: len(centers) - k])
+    pairs, _ = ward_merges(centers, weights, factor)
+    return merged(centers.copy(), weights.copy(), pairs[: len(centers) - k])
+
+
+def merged(centers: Array, weights: Array, pairs: Array) -> Array:
+    """The centres that these merges leave. It changes `centers` and `weights`."""
+    _absorb(centers, weights, pairs)
     return centers[weights > 0]
 
 

@@ -1,11 +1,12 @@
 """Fitted centres, as they act on cleaned rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array
-from dunsup.kernels.nearest import nearest, nearest_squares
 from dunsup.kernels.pairwise import Formula, KernelMetric, to_points
 from dunsup.stored import stored
 
@@ -24,18 +25,22 @@ class Centers:
         k = len(self.label_of_center)
         return k > 0 and self.points.shape == (k, d) and self.factor.shape == (d,)
 
+    @cached_property
+    def _index(self) -> CenterIndex:
+        return CenterIndex(self.points, self.factor)
+
     def matches(self, rows: Array) -> tuple[Array, Array]:
         """(n,) labels, and (n,) distances to the centres."""
-        labels, squares = nearest_squares(rows, self.points, self.factor)
+        labels, squares = self._index.squares(rows)
         return self.label_of_center.take(labels), np.sqrt(squares)
 
     def labels(self, rows: Array) -> Array:
         """(n,)."""
-        return self.label_of_center.take(nearest(rows, self.points, self.factor))
+        return self.label_of_center.take(self._index.labels(rows))
 
     def squares(self, rows: Array) -> Array:
         """(n,) squared distances to the nearest centre."""
-        return nearest_squares(rows, self.points, self.factor)[1]
+        return self._index.squares(rows)[1]
 
     def distances(self, rows: Array) -> Array:
         """(n, k) distances to every centre."""

@@ -1,6 +1,7 @@
 """The KMeans estimator."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,18 +16,26 @@ from dunsup.base import (
     order_by_size,
 )
 from dunsup.checkpoint import full_passes
+from dunsup.engine.resources import require_memory
 from dunsup.engine.sampling import Sample, uniform_sampler
 from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.jit import Array
 from dunsup.kmeans.centers import Centers
 from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
-from dunsup.kmeans.search import SampleSearch, first_sample_size, sample_size
+from dunsup.kmeans.many import ManySearch, held_size, is_many, mini_batches, on_driver
+from dunsup.kmeans.search import PILOT_ROWS, SampleSearch, first_sample_size, sample_size
 from dunsup.kmeans.seeding import SEEDINGS, Oversampling
 from dunsup.kmeans.sweep import KMeansSweep
 from dunsup.prepare.preparation import Preparation, Survey
 from dunsup.prepare.training import Training
 
-MOST_CLUSTERS = 20_000
+MOST_CLUSTERS = 1_000_000
+#: k-means++ draws its centres one after another, in time that grows with their square.
+_MOST_FOR_PLUS_PLUS = 20_000
+#: The driver holds the centres this many times over: candidates, their sums, and copies on their way.
+_COPIES_OF_CENTERS = 10
+#: With many clusters, so few rough centres are enough to show which rows are far from the rest.
+_ROUGH_CENTERS = 16
 #: Above this many rows, plain Lloyd makes one start, as scikit-learn does.
 _ONE_START_ROWS = 100_000
 #: The multiply-adds of a pass (about a tenth of a second) for which `tol` is meant. A cheaper pass
@@ -105,6 +114,10 @@ class KMeans(CenterClusterer):
             )
         if isinstance(self.init, str):
             check_choice("init", self.init, list(SEEDINGS))
+            if self.init == "k-means++" and self.n_clusters > _MOST_FOR_PLUS_PLUS:
+                raise ValueError(
+                    f"init='k-means++' is limited to {_MOST_FOR_PLUS_PLUS:,} clusters. Use init='k-means||'."
+                )
         if self.n_init != "auto":
             check_count("n_init", self.n_init)
         check_choice("algorithm", self.algorithm, ["minibatch", "lloyd"])
@@ -116,8 +129,17 @@ class KMeans(CenterClusterer):
         return super()._with_size(k)
 
     def _survey(self, preparation: Preparation) -> Survey:
+        k, d = self.n_clusters, preparation.recipe.width
+        what = f"A fit of {k:,} clusters of {d:,} features"
+        require_memory(
+            8 * _COPIES_OF_CENTERS * k * d, what, "Ask for fewer clusters, or use a PCA first."
+        )
         is_sampled = isinstance(self.init, str) or self.algorithm != "lloyd" or self.checkpoint
-        return Survey(sample_size=first_sample_size(self.n_clusters) if is_sampled else 0)
+        size = PILOT_ROWS if is_many(k, d) else first_sample_size(k)
+        return Survey(sample_size=size if is_sampled else 0)
+
+    def _summary_rows(self) -> int:
+        return int(self.n_clusters)
 
     def _fit(
         self, training: Training, drawn: tuple[Sample, Solution | None] | None = None
@@ -128,6 +150,8 @@ class KMeans(CenterClusterer):
         reduce, search = full_passes(self, training, "Lloyd's algorithm"), self._search(training)
         if is_given and plain:
             starts = [self._given_centers(training)]
+        elif search.many:
+            starts = self._many_starts(training, search, search.many)
         else:
             starts = self._starts(training, search, *(drawn or self._sample(training, search)))
         starts = reduce.start("centers", starts)
@@ -161,9 +185,8 @@ class KMeans(CenterClusterer):
         relative_cost = training.moments.rows * search.cost / _USUAL_PASS_COST
         loosest = 1.0 if plain else search.tolerance_factor
         tol = self.tol * min(relative_cost**_TOLERANCE_POWER, loosest)
-        return StoppingRule(
-            self.max_iter, tol, tol / (_FAST_FINISH * search.tolerance_factor), not plain, self.tol
-        )
+        floor = tol if search.many and not plain else tol / (_FAST_FINISH * search.tolerance_factor)
+        return StoppingRule(self.max_iter, tol, floor, not plain, self.tol)
 
     def _given_centers(self, training: Training) -> Array:
         recipe, given = training.recipe, self.init
@@ -188,13 +211,22 @@ class KMeans(CenterClusterer):
             if self.algorithm == "lloyd"
             else sample_size(search.k, len(search.factor), seen.rows)
         )
-        draw, reference = uniform_sampler(size, seen.rows, seen.weight, training.seed + 1), None
-        if search.init in ("k-means||", "k-means++"):
-            reference = search.reference(first_sample.rows)
-            typical = max(reference.inertia, 1e-30 * training.total_squares, 1e-280) / seen.weight
-            draw = replace(draw, importance=Oversampling(reference.centers, search.factor, typical))
-        sample = training.draw(draw, "Oversampling")
-        return sample, reference if search.init == "k-means||" else None
+        if search.init not in ("k-means||", "k-means++"):
+            return training.draw(
+                uniform_sampler(size, seen.rows, seen.weight, training.seed + 1)
+            ), None
+        rough = replace(search, k=_ROUGH_CENTERS) if search.many else search
+        reference = rough.reference(first_sample.rows)
+        return self._oversampled(
+            training, reference, size
+        ), reference if search.init == "k-means||" else None
+
+    def _oversampled(self, training: Training, reference: Solution, size: int) -> Sample:
+        seen = training.moments
+        typical = max(reference.inertia, 1e-30 * training.total_squares, 1e-280) / seen.weight
+        draw = uniform_sampler(size, seen.rows, seen.weight, training.seed + 1)
+        importance = Oversampling(reference.centers, training.recipe.factor, typical)
+        return training.draw(replace(draw, importance=importance), "Oversampling")
 
     def _starts(
         self, training: Training, search: SampleSearch, sample: Sample, reference: Solution | None
@@ -218,6 +250,26 @@ class KMeans(CenterClusterer):
                 else [run_lloyd(points.reduce, starts[:1], search.factor, rule)[0].centers]
             )
         return [search.grown(sample, starts)]
+
+    def _many_starts(
+        self, training: Training, search: SampleSearch, many: ManySearch
+    ) -> list[Array]:
+        """The same for many clusters. Seeding takes all rows, unless the driver holds a mini-batch."""
+        first, sample = training.sample(PILOT_ROWS), None
+        if first.complete:
+            batches = [seeding := on_driver(first.rows.distinct(search.factor), search.k)]
+        else:
+            if size := held_size(search.k, training):
+                rough = replace(search, k=_ROUGH_CENTERS, init="k-means||").reference(first.rows)
+                sample = self._oversampled(training, rough, size)
+            batches = mini_batches(search.k, training, sample)
+            seeding = batches[0] if sample else partial(training.rows.reduce, label="Seeding")
+        if search.init == "given":
+            starts = [self._given_centers(training)]
+        else:
+            seed = many.at_random if search.init == "random" else many.parallel
+            starts = [seed(seeding, first.rows, number) for number in range(search.restarts or 1)]
+        return starts if self.algorithm == "lloyd" else [many.settled(batches, starts)]
 
     def _attributes(self, training: Training, best: Solution) -> Fitted:
         k = len(best.centers)

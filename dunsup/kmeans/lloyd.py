@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dunsup.engine.batch import Batch, RowBuffer
 from dunsup.engine.merging import Together
 from dunsup.engine.weighted_rows import Reduce
+from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.lloyd import move_centers
-from dunsup.kernels.nearest import nearest_squares, nearest_sums
 
 #: Gains shrink slowly while each is over this share of the last, and then overshooting pays.
 _SLOW_SHRINKING = 0.3
@@ -21,12 +21,17 @@ _SLOW_SHRINKING = 0.3
 class Assign:
     """Summarises a batch as the (k, d + 2) sums of `nearest_sums`."""
 
-    centers: Array
-    factor: Array
+    index: CenterIndex
     labels: RowBuffer | None = None
+    quick: bool = False
 
-    def __call__(self, batch: Batch) -> Array:
-        labels, sums = nearest_sums(batch.values, batch.weights, self.centers, self.factor)
+    @property
+    def parameters(self) -> list[Array]:
+        """By which a checkpoint knows this step."""
+        return [self.index.centers, self.index.factor]
+
+    def __call__(self, batch: Batch) -> Any:
+        labels, sums = self.index.sums(batch.values, batch.weights, self.quick)
         if self.labels is not None:
             self.labels.put(batch, labels)
         return sums
@@ -53,12 +58,11 @@ class Farthest:
 
 @dataclass(frozen=True)
 class _FindFarthest:
-    centers: Array
-    factor: Array
+    index: CenterIndex
     count: int
 
     def __call__(self, batch: Batch) -> Farthest:
-        _, squares = nearest_squares(batch.values, self.centers, self.factor)
+        _, squares = self.index.squares(batch.values, quick=True)
         return Farthest.among(batch.values, squares, self.count)
 
 
@@ -86,6 +90,13 @@ class Solution(NamedTuple):
         """(k, d) from each centre to the mean of its rows."""
         return np.asarray(self.sums[:, :-2] / np.maximum(self.sums[:, -1:], 1e-300))
 
+    @property
+    def means(self) -> Array:
+        """(k, d) of each cluster's rows."""
+        means = self.moves
+        means += self.centers
+        return means
+
 
 class StoppingRule(NamedTuple):
     """When to stop: after `steps` updates, or once one would gain under `tol` of the inertia."""
@@ -103,22 +114,27 @@ def run_lloyd(
     factor: Array,
     rule: StoppingRule,
     labels: RowBuffer | None = None,
+    quick: bool = False,
 ) -> list[Solution]:
-    """Iterate from each of the (k, d) `starts`. A single start can leave its `labels`."""
+    """Iterate from each of the (k, d) `starts`. A single start can leave its `labels`.
+
+    `quick` steps are for mini-batches: a row searches only nearby centres, and one with no rows stays.
+    """
     factor = frozen(factor)
     running = {number: (frozen(centers), np.inf) for number, centers in enumerate(starts)}
     solutions: dict[int, Solution] = {}
     for passes in range(1, rule.steps + 2):
-        found = reduce(
-            Together([Assign(centers, factor, labels) for centers, _ in running.values()])
-        )
+        steps = [
+            Assign(CenterIndex(centers, factor), labels, quick) for centers, _ in running.values()
+        ]
+        found = map(np.asarray, reduce(Together(steps)))
         for (number, (centers, last_gain)), sums in zip(list(running.items()), found, strict=True):
             moved, slow_above = np.empty(centers.shape), _SLOW_SHRINKING * last_gain
             inertia, gain, empty = move_centers(
                 centers, frozen(sums), factor, slow_above if rule.overshoot else np.inf, moved
             )
-            if empty and inertia > 0 and passes <= rule.steps:
-                rows = reduce(_FindFarthest(centers, factor, empty)).rows
+            if empty and inertia > 0 and passes <= rule.steps and not quick:
+                rows = reduce(_FindFarthest(CenterIndex(centers, factor), empty)).rows
                 moved[np.flatnonzero(sums[:, -1] == 0)[: len(rows)]] = rows
                 running[number] = frozen(moved), np.inf
                 continue

@@ -10,16 +10,19 @@ from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.kernels.hartigan import transfer_rows
 from dunsup.kernels.jit import Array
 from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
+from dunsup.kmeans.many import ManySearch, is_many
 from dunsup.kmeans.seeding import SEEDINGS, another_round
 
 #: The first mini-batch places each centre to about a seventh of its cluster's spread, or better.
-_FIRST_ROWS, _FIRST_ROWS_PER_CLUSTER = 16_000, 48
+PILOT_ROWS, _FIRST_ROWS_PER_CLUSTER = 16_000, 48
 #: The floats in a sample, which the driver holds (256 MB).
 _MOST_SAMPLE_FLOATS = 1 << 25
 #: Reading and copying a row costs about as much as this many multiply-adds.
 _READING_COST = 2000
 #: Tolerances are loosened by at most this much, past which the inertia visibly suffers.
 _LOOSEST = 100.0
+#: With many clusters, a pass costs as much as the whole search, and each later one gains half as much.
+_LOOSEST_FOR_MANY = 300.0
 #: Restarts: as many as R's users make where one pass has under `_TINY_WORK` multiply-adds, and
 #: otherwise as many as share `_RESTART_WORK` a pass, up to scikit-learn's ten.
 _TINY_RESTARTS, _TINY_WORK, _MOST_RESTARTS, _RESTART_WORK = 25, 100_000, 10, 1e8
@@ -39,7 +42,7 @@ def row_cost(k: int, d: int) -> int:
 
 def first_sample_size(k: int) -> int:
     """Rows in the first mini-batch."""
-    return max(_FIRST_ROWS, _FIRST_ROWS_PER_CLUSTER * k)
+    return max(PILOT_ROWS, _FIRST_ROWS_PER_CLUSTER * k)
 
 
 def sample_size(k: int, d: int, rows: int) -> int:
@@ -68,7 +71,16 @@ class SampleSearch:
     @property
     def tolerance_factor(self) -> float:
         """How much looser tolerances get where a row's arithmetic costs far more than reading it."""
+        if is_many(self.k, len(self.factor)):
+            return min(2 * self.cost / _READING_COST, _LOOSEST_FOR_MANY)
         return min(max(1.0, self.cost / _READING_COST), _LOOSEST)
+
+    @property
+    def many(self) -> ManySearch | None:
+        """The search that takes this one's place, if there are many clusters."""
+        if self.init == "k-means++" or not is_many(self.k, len(self.factor)):
+            return None
+        return ManySearch(self.k, self.factor, self.seed, self.tolerance_factor)
 
     def _effort(self, points: WeightedRows) -> int:
         """How many tries are cheap."""
@@ -147,5 +159,5 @@ class SampleSearch:
         for size in growing_sizes(first_sample_size(self.k), sample.size):
             found = sample.head(size).rows.each(self.cost, self._settle, starts)
             best = min(found, key=_inertia)
-            starts = [best.centers + best.moves]
+            starts = [best.means]
         return starts[0]

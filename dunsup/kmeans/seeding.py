@@ -50,7 +50,7 @@ def _oversample(
     return points.values.take(rows, axis=0).astype(float, copy=False)
 
 
-def _filled(centers: Array, k: int) -> Array:
+def filled(centers: Array, k: int) -> Array:
     """With fewer distinct rows than clusters, the spare centres repeat the first."""
     return centers if len(centers) == k else np.vstack([centers, centers[[0] * (k - len(centers))]])
 
@@ -59,9 +59,7 @@ def _recluster(points: WeightedRows, candidates: Array, factor: Array, k: int, s
     """Weigh the candidates by the rows that they attract, and merge them into k centres."""
     (weighed,) = run_lloyd(points.reduce, [candidates], factor, StoppingRule(steps, 1e-3))
     used = weighed.sizes > 0
-    return _filled(
-        ward_merge((weighed.centers + weighed.moves)[used], weighed.sizes[used], factor, k), k
-    )
+    return filled(ward_merge(weighed.means[used], weighed.sizes[used], factor, k), k)
 
 
 def parallel(points: WeightedRows, k: int, factor: Array, random: np.random.Generator) -> Array:
@@ -93,13 +91,13 @@ def plus_plus(points: WeightedRows, k: int, factor: Array, random: np.random.Gen
         best = int(np.argmin([outcome @ points.weights for outcome in outcomes]))
         centers.append(drawn[[best]])
         squares = outcomes[best]
-    return _filled(np.vstack(centers), k)
+    return filled(np.vstack(centers), k)
 
 
 def at_random(points: WeightedRows, k: int, factor: Array, random: np.random.Generator) -> Array:
     """(k, d) rows, drawn by weight without replacement."""
     keys = random.exponential(size=len(points)) / points.weights
-    return _filled(points.values[np.argsort(keys)[:k]].astype(float), k)
+    return filled(points.values[np.argsort(keys)[:k]].astype(float), k)
 
 
 SEEDINGS = {"k-means||": parallel, "k-means++": plus_plus, "random": at_random}

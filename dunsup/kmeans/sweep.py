@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from dunsup.engine.threads import in_threads
 from dunsup.engine.weighted_rows import WeightedRows
-from dunsup.kernels.nearest import nearest
+from dunsup.kernels.index import CenterIndex
+from dunsup.kmeans.many import on_driver
 from dunsup.kmeans.search import first_sample_size
 from dunsup.metric import FittedMetric
 from dunsup.sweep import Labeller, Sweep
@@ -32,8 +32,12 @@ class KMeansSweep(Sweep):
         search = replace(self._search, seed=seed, restarts=restarts or self._search.restarts)
 
         def labeller(k: int) -> Labeller:
-            centers = replace(search, k=k).restarted(rows, None)[0]
-            return partial(nearest, centers=centers, factor=search.factor)
+            own, reduce = replace(search, k=k), on_driver(rows, k)
+            if many := own.many:
+                centers = many.settled([reduce], [many.parallel(reduce, rows, 0)])
+            else:
+                centers = own.restarted(rows, None)[0]
+            return CenterIndex(centers, search.factor).labels
 
         is_large = len(rows) > _THREADED_ROWS
         return in_threads(labeller, sizes) if is_large else list(map(labeller, sizes))

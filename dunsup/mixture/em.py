@@ -88,6 +88,11 @@ class Expect:
         """The E-step of a mixture."""
         return cls(space.frame, mixture.scalars[2], mixture.means, mixture.roots)
 
+    @property
+    def parameters(self) -> list[Array]:
+        """By which a checkpoint knows this step."""
+        return [self.frame, self.constants, self.means, self.roots]
+
     def run(self, rows: Array, weights: Array, sums: Array, results: Array) -> None:
         """Call the kernel."""
         if len(rows):

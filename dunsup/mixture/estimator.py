@@ -28,6 +28,7 @@ from dunsup.mixture.components import Components
 from dunsup.mixture.em import Space, first_mixture, run_em
 from dunsup.mixture.given import given_start
 from dunsup.mixture.models import models_named
+from dunsup.mixture.rare import rare_rows
 from dunsup.mixture.screening import KEPT_BYTES
 from dunsup.mixture.search import ModelSearch, first_sample_size, sample_size
 from dunsup.mixture.selection import selection_table
@@ -174,15 +175,27 @@ class GaussianMixture(SoftClusterer):
         sample, factor = training.sample(sample_size(first_sample, d)), training.recipe.factor
         first_sample = sample.size if sample.size < 1.5 * first_sample else first_sample
         first = sample.head(first_sample)
-        points = first.rows.distinct(factor)
-        space = self._space(training, points)
-        init = self.init if isinstance(self.init, str) else "given"
+        points, init = first.rows, self.init if isinstance(self.init, str) else "given"
+        space = self._space(training, points.distinct(factor))
+        rare = (
+            None
+            if first.complete or init == "given" or sizes == [1]
+            else rare_rows(training, points)
+        )
+        points = (rare.into(points) if rare else points).distinct(factor)
         search = ModelSearch(
-            space, self.criterion, init, self.n_init, self.max_iter, self.tol, training.seed
+            space,
+            self.criterion,
+            init,
+            self.n_init,
+            self.max_iter,
+            self.tol,
+            training.seed,
+            rare=rare,
         )
         reduce = full_passes(self, training, "EM")
         if init == "given":
-            candidates = self._from_given(training, search, sample, points, reduce)
+            candidates = self._from_given(training, search, sample, reduce)
         else:
             rows = np.inf if first.complete else first.size
             viable = viable_among(candidates, len(points), search.n, d)
@@ -203,13 +216,12 @@ class GaussianMixture(SoftClusterer):
         training: Training,
         search: ModelSearch,
         sample: Sample,
-        points: WeightedRows,
         reduce: Reduce,
     ) -> list[Candidate]:
         """Plain EM on all rows, for each model, from the user's start."""
         d, space = training.recipe.width, search.space
         diagonal = all(model.is_diagonal for model in models_named(self.covariance_type, d))
-        start = given_start(self.init, training, points, space, diagonal)
+        start = given_start(self.init, training, space, diagonal)
         if (k := len(start.means)) not in self._sizes() and not isinstance(self.n_components, str):
             raise DataError(f"init has {k} components, and n_components is {self.n_components}.")
         candidates, tol = self._candidates([k], d), self.tol

@@ -1,19 +1,19 @@
 """A start that the user gives: memberships for every row, or means."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
 
 from dunsup.engine.batch import Batch
-from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DataError
 from dunsup.kernels.gaussian import MOMENTS, WEIGHT
 from dunsup.kernels.jit import Array
 from dunsup.kernels.nearest import nearest
 from dunsup.mixture.em import Space, sums_given
-from dunsup.mixture.starts import Start, hard_start
+from dunsup.mixture.starts import Start
 from dunsup.prepare.training import Training
 
 
@@ -31,9 +31,16 @@ class _SumsGiven:
         return sums_given(self.space.place(batch.values), shares, self.means, self.diagonal)
 
 
-def given_start(
-    init: Any, training: Training, points: WeightedRows, space: Space, diagonal: bool
-) -> Start:
+def _sums_about(space: Space, means: Array, diagonal: bool, batch: Batch) -> Array:
+    """Each row belongs to its nearest mean."""
+    rows = space.place(batch.values)
+    cells = np.arange(len(rows)), nearest(rows, means, np.ones(means.shape[1]))
+    return sums_given(
+        rows, csc_array((batch.weights, cells), (len(rows), len(means))), means, diagonal
+    )
+
+
+def given_start(init: Any, training: Training, space: Space, diagonal: bool) -> Start:
     """The start for an `init` of shape (rows, k) or (k, features)."""
     init, d, n = np.asarray(init, float), training.recipe.width, sum(training.passes.lengths)
     if (
@@ -53,5 +60,7 @@ def given_start(
             f"init must be {n:,} rows of memberships that each sum to 1, or a mean of {d} "
             f"feature(s) for each component. Its shape is {init.shape}."
         )
-    labels = nearest(points.values, training.recipe.from_original(init), training.recipe.factor)
-    return hard_start(space.place(points.values), points.weights, labels, len(init), diagonal)
+    means = space.place(training.recipe.from_original(init))
+    return Start(
+        means, training.rows.reduce(partial(_sums_about, space, means, diagonal), "Starting")
+    )

@@ -11,6 +11,7 @@ from dunsup.mixture import starts
 from dunsup.mixture.candidates import Candidate, ranked
 from dunsup.mixture.em import Mixture, Run, Space, first_mixture, run_em
 from dunsup.mixture.starts import Start
+from dunsup.rare import RareRows
 
 #: Bytes of parameters that the driver keeps.
 KEPT_BYTES = 256 << 20
@@ -22,6 +23,8 @@ _FINISHING_STEPS, _MOST_FINISHED = 100, 3
 _EXACT_TOLERANCE, _SAMPLE_TOLERANCE = 5e-5, 2e-4
 #: The leaders that try other optima. Those further behind almost never catch up.
 _LEADERS = 8
+#: A sample's row that has under this share of the usual weight stands for a rare group.
+_LIGHT = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Screening:
     tol: float
     seed: int
     strict: bool = True  # whether a collapsed mixture is abandoned
+    rare: RareRows | None = None  # what each sample must hold
 
     @property
     def n(self) -> float:
@@ -78,20 +82,26 @@ class Screening:
 
         def start(_: WeightedRows, task: tuple[int, int]) -> Start:
             k, number = task
-            random = np.random.default_rng([self.seed, k, number])
-            labels = starts.partition(views[number % len(views)], weights, k, init, random)
+            random = np.random.default_rng([self.seed, k, abs(number)])
+            if number < 0:
+                labels = starts.with_outlying(views[0], weights, k, init, random)
+            else:
+                labels = starts.partition(views[number % len(views)], weights, k, init, random)
             return starts.hard_start(placed, weights, labels, k, diagonal)
 
         def fit(points: WeightedRows, task: tuple[Candidate, list[Start]]) -> Run:
             return self._best_of(points, *task, tol)
 
+        is_uneven = bool(rows < np.inf and weights.min() < _LIGHT * np.median(weights))
         # If the starts of a lone candidate all agree, there is nothing more to look for.
         unanimous = len(candidates) == 1
         for k in sorted({candidate.k for candidate in candidates}):
             group = [candidate for candidate in candidates if candidate.k == k]
             cost = cost_of(group[-1], placed)
             count = 1 if k == 1 else self.restarts * len(views)
-            options = points.each(cost, start, [(k, number) for number in range(count)])
+            options = points.each(
+                cost, start, [(k, number) for number in range(-(k > 1 and is_uneven), count)]
+            )
             options = list({np.sort(each.sums[:, 0]).tobytes(): each for each in options}.values())
             unanimous &= len(options) == 1
             tasks = [

@@ -83,11 +83,14 @@ class ModelSearch(Screening):
             return sorted(kept, key=lambda c: -c.score(self.criterion, self.n))[:1]
         return shortlist(kept, self.criterion, self.n, size)
 
+    def _rows_of(self, sample: Sample) -> WeightedRows:
+        return sample.rows if sample.complete or not self.rare else self.rare.into(sample.rows)
+
     def conclude(
         self, sample: Sample, first_sample: int, reduce: FullPasses, candidates: Sequence[Candidate]
     ) -> None:
         """Take the screened leaders through larger samples, and then through all rows."""
-        everything = sample.rows
+        everything = self._rows_of(sample)
         if sample.complete and sample.size <= first_sample:
             everything = everything.distinct(self.space.frame[1, : everything.values.shape[1]])
         waiting = list(candidates)
@@ -97,7 +100,7 @@ class ModelSearch(Screening):
             for size in growing_sizes(first_sample, sample.size):
                 if not chosen:
                     break
-                points = sample.head(size).rows if size < sample.size else everything
+                points = self._rows_of(sample.head(size)) if size < sample.size else everything
                 rows = np.inf if sample.complete and size == sample.size else size
                 tol = max(self.tol, min(1e-4, 2 / size))
                 self._refine(points, rows, chosen, max(_FEWEST_STEPS, _ROWS_PER_STAGE // size), tol)

@@ -13,11 +13,14 @@ from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.gaussian import MOMENTS, WEIGHT
 from dunsup.kernels.jit import Array, frozen
-from dunsup.kernels.nearest import nearest
+from dunsup.kernels.nearest import nearest, nearest_squares
 from dunsup.kernels.ranks import mid_ranks
 from dunsup.kmeans.lloyd import StoppingRule, run_lloyd
 from dunsup.kmeans.seeding import SEEDINGS, another_round
 from dunsup.mixture.em import Mixture, sums_given
+
+#: The rows that are tried as the heart of a distant group.
+_OUTLYING_TRIES = 12
 
 
 class Start(NamedTuple):
@@ -58,6 +61,23 @@ def partition(view: Array, weights: Array, k: int, init: str, random: np.random.
         )
         best = min(best, *again, key=lambda solution: solution.inertia)
     return nearest(view, best.centers, factor)
+
+
+def with_outlying(
+    view: Array, weights: Array, k: int, init: str, random: np.random.Generator
+) -> Array:
+    """(n,) k-means labels for one cluster fewer, and a last for the group that they fit worst.
+
+    k-means would rather cut a large cluster in two than give one to a few distant rows.
+    """
+    labels = partition(view, weights, k - 1, init, random)
+    gaps = view - hard_start(view, weights, labels, k - 1, True).means[labels]
+    factor = 1 / np.sqrt(np.maximum(weights @ gaps**2 / weights.sum(), 1e-12))
+    squares = np.square(gaps * factor).sum(axis=1)
+    farthest = np.argsort(-squares)[:_OUTLYING_TRIES]
+    members = [nearest_squares(view, view[[row]], factor)[1] < squares / 2 for row in farthest]
+    labels[max(members, key=lambda own: weights[own] @ squares[own] ** 2)] = k - 1
+    return labels
 
 
 def _matrices(mixture: Mixture, diagonal: bool) -> Array:

@@ -7,8 +7,10 @@ import numpy as np
 
 from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.mixture.components import Components
+from dunsup.mixture.rare import rare_rows
 from dunsup.mixture.screening import Screening
 from dunsup.prepare.training import Training
+from dunsup.rare import RareRows
 from dunsup.sweep import Labeller, Sweep
 
 
@@ -19,6 +21,9 @@ class MixtureSweep(Sweep):
         super().__init__(largest, training)
         self._space = largest._space(training, self.pool)
         self._models: dict[int, Any] = {}
+
+    def _rare_rows(self, pool: WeightedRows) -> RareRows:
+        return rare_rows(self.training, pool)
 
     def fit(self, rows: WeightedRows, sizes: Sequence[int], seed: int) -> list[Labeller]:
         own, space = self.largest, self._space

@@ -22,6 +22,12 @@ from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, Step
 from dunsup.scoring.results import row_results
 
+#: Trees that need no matrix take a few seconds for this many rows of up to this many features.
+_MOST_LINEAR_ROWS = {"ward": 50_000, "single": 50_000, "centroid": 30_000, "median": 30_000}
+_FEW_FEATURES = 12
+#: Below this adjusted Rand index, most pairs that one draw puts together are parted by another.
+_STABLE = 0.5
+
 
 @dataclass(frozen=True)
 class _Tree(LabelledPoints):
@@ -114,6 +120,16 @@ class Hierarchy(SampledClusterer):
                 "The cut parts identical rows: there are fewer distinct rows than clusters."
             )
         return fitted, best
+
+    def _conclude(self, training: Training, drawn: Drawn, models: list[Any]) -> Fitted:
+        fitted = super()._conclude(training, drawn, models)
+        if fitted["agreement_"] < _STABLE:
+            training.warn(
+                f"The data has no stable tree: trees of different samples agree to only {fitted['agreement_']:.2f} "
+                "(1 is the same clusters, 0 is chance). Take this cut as one of many. Try fewer clusters, "
+                "log= for skewed columns, or KMeans or KMedoids, which are judged on all rows."
+            )
+        return fitted
 
     def _cut(self, linkage: Array, leaves: LabelledPoints, leaf_of_row: Array | None) -> Fitted:
         assert leaves.masses is not None
@@ -215,6 +231,15 @@ class AgglomerativeClustering(Hierarchy):
 
     def _cell_bytes(self, n: int, d: int) -> int:
         return 0 if build.works_on_rows(metric_name(self.metric), self._method(), n, d) else 4
+
+    def _most_exact(self, d: int, weighted: bool) -> int:
+        method, least = self._method(), self._auto[0]
+        if not build.works_on_rows(metric_name(self.metric), method, least + 1, d):
+            return least
+        if weighted and method == "centroid":  # it then needs a matrix
+            return least
+        most = _MOST_LINEAR_ROWS[method] * min(1.0, _FEW_FEATURES / d) ** 0.5
+        return max(least, int(most))
 
     def _method(self) -> str:
         return self.linkage or ("ward" if metric_name(self.metric) == "euclidean" else "complete")

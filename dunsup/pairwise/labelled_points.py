@@ -1,6 +1,8 @@
 """Points with labels, which other rows take from their nearest: medoids, or a tree's leaves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,9 +28,13 @@ class LabelledPoints:
             self.label_of_center
         ) > 0 and self.fitted_metric.shapes_match(d, self.points)
 
+    @cached_property
+    def _closest(self) -> Callable[[Array], tuple[Array, Array]]:
+        return self.fitted_metric.finder(self.points)
+
     def matches(self, rows: Array) -> tuple[Array, Array]:
         """(n,) labels, and (n,) dissimilarities to the nearest point."""
-        nearest, gaps = self.fitted_metric.closest(rows, self.points)
+        nearest, gaps = self._closest(rows)
         return np.append(self.label_of_center, -1).take(nearest), gaps
 
     def labels(self, rows: Array) -> Array:
@@ -51,11 +57,15 @@ class Tally:
     points: Array
     nearest: RowBuffer | None = None
 
+    @cached_property
+    def _closest(self) -> Callable[[Array], tuple[Array, Array]]:
+        return self.fitted_metric.finder(self.points)
+
     def __call__(self, batch: Batch) -> Array:
         m = len(self.points)
         if not len(batch.values):
             return np.zeros((2, m + 1))
-        nearest, gaps = self.fitted_metric.closest(batch.values, self.points)
+        nearest, gaps = self._closest(batch.values)
         if self.nearest is not None:
             self.nearest.put(batch, nearest)
         weights, places = batch.given_weights, nearest.astype(np.intp) + 1

@@ -9,11 +9,11 @@ from scipy.spatial.distance import squareform
 from dunsup.base import Clusterer, Fitted, check_enough_rows
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
-from dunsup.engine.weighted_rows import WeightedRows
+from dunsup.engine.weighted_rows import WeightedRows, draws_from
 from dunsup.errors import DataError, check_count
 from dunsup.kernels.memory import joined
 from dunsup.metric import FittedMetric
-from dunsup.pairwise.draws import agreements, draws_from
+from dunsup.pairwise.agreement import agreements
 from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, incomparable_pairs
 from dunsup.pairwise.metrics import (
     check_metric,
@@ -26,6 +26,7 @@ from dunsup.pairwise.sweeps import SampledSweep
 from dunsup.prepare.features import Typing
 from dunsup.prepare.preparation import Preparation, Survey
 from dunsup.prepare.training import Training
+from dunsup.rare import RareRows
 
 #: The most rows in one sample, even where they would fit in memory: the time is quadratic.
 MOST_SAMPLE_ROWS = 100_000
@@ -117,10 +118,15 @@ class SampledClusterer(Clusterer):
                 X = squareform(X)
         return as_source(X)
 
-    def _plan(self, rows: int | None) -> tuple[int, int]:
+    def _most_exact(self, d: int, weighted: bool) -> int:
+        """The most rows of d features that "auto" solves exactly."""
+        return self._auto[0]
+
+    def _plan(self, rows: int | None, d: int, weighted: bool) -> tuple[int, int]:
         """The size and number of the samples, for data of up to `rows` rows."""
-        most_exact, size, draws = self._auto
-        size = max(size, min(40 * self._clusters(), most_exact), 2 * self._clusters())
+        largest, size, draws = self._auto
+        size = max(size, min(40 * self._clusters(), largest), 2 * self._clusters())
+        most_exact = self._most_exact(d, weighted)
         if metric_name(self.metric) == "precomputed":
             most_exact = MOST_SAMPLE_ROWS
         if self.sample_size != "auto":
@@ -138,7 +144,8 @@ class SampledClusterer(Clusterer):
             )
 
     def _survey(self, preparation: Preparation) -> Survey:
-        width, (size, draws) = preparation.recipe.width, self._plan(preparation.passes.most_rows)
+        width = preparation.recipe.width
+        size, draws = self._plan(preparation.passes.most_rows, width, preparation.weighted)
         if preparation.passes.blocks.exact and self.missing == "error":  # refuse before any pass
             self._check_size(size, width)
         return Survey(
@@ -147,14 +154,18 @@ class SampledClusterer(Clusterer):
 
     def _draw(self, training: Training) -> Drawn:
         check_enough_rows(self._clusters(), training)
-        size, draws = self._plan(training.moments.rows)
+        size, draws = self._plan(training.moments.rows, training.recipe.width, training.weighted)
         self._check_size(size, training.recipe.width)
         exact = size == training.moments.rows
         pool = training.sample(_pool_size(size * draws, training.recipe.width)).rows
         fitted_metric = fit_metric(self.metric, training)
         if fitted_metric.name == "precomputed":
             _check_matrix(training, fitted_metric, pool)
-        found = [pool] if exact else draws_from(pool, size, draws, training.seed)
+        found = [pool]
+        if not exact:
+            rare = RareRows(fitted_metric, pool, training)
+            found = [rare.into(draw) for draw in draws_from(pool, size, draws, training.seed)]
+            pool = pool if len(pool) == training.moments.rows else rare.into(pool, size)
         if apart := incomparable_pairs(fitted_metric, found[0].values):
             training.warn(
                 f"{apart:,} pair(s) among {size:,} rows have no column in common, and were taken to be "

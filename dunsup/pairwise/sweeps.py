@@ -8,7 +8,6 @@ from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.kernels.jit import Array
 from dunsup.metric import FittedMetric
 from dunsup.pairwise import tree
-from dunsup.pairwise.draws import at_most
 from dunsup.pairwise.labelled_points import LabelledPoints
 from dunsup.sweep import Labeller, Sweep
 
@@ -29,7 +28,8 @@ class SampledSweep(Sweep):
         ]
 
     def leading(self, sizes: Sequence[int]) -> list[Labeller]:
-        rows = at_most(self._drawn.draws[0], _MOST_ROWS, self.training.seed)
+        rows, seed = self._drawn.draws[0], self.training.seed
+        rows = rows if len(rows) <= _MOST_ROWS else self.subsample(_MOST_ROWS, seed)
         return self.fit(rows, sizes, self.training.seed)
 
     def finish(self, estimator: Any) -> dict[str, Any]:

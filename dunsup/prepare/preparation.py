@@ -29,6 +29,8 @@ from dunsup.prepare.weights import RawReader, Weights
 _QUANTILE_ROWS, _LEAST_QUANTILE_ROWS, _QUANTILE_FLOATS = 1_000_000, 20_000, 1 << 23
 #: The shares of dropped rows, and of one column's variance, that are worth a warning.
 _MANY_DROPPED, _DOMINANT = 0.1, 0.95
+#: The same for a few columns together, which can well hold most of it in any units.
+_FEW_COLUMNS, _DOMINANT_TOGETHER = 4, 0.995
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,11 @@ class Preparation:
         options: Options,
         sample_weight: Any = None,
         typing: Typing | None = None,
+        summary_rows: int = 0,
     ) -> None:
         check_options(options)
         self.source, self.seed = source, seed_of(options.random_state)
-        self._options, self._weighted = options, sample_weight is not None
+        self._options, self.weighted = options, sample_weight is not None
         self._scales = typing is None and options.scale  # Gower has ranges of its own
         finder, self._weights = FeatureFinder(source), Weights(source, sample_weight)
         self._features = choose_features(finder, options, self._weights.columns)
@@ -78,10 +81,11 @@ class Preparation:
         pairs = zip(self._features, recipe.kinds, strict=True)
         coded = {feature.name: None for feature, kind in pairs if kind == "category"}
         encoder = Encoder(self._features, coded, self._weights.columns)
-        passes, reader = self._weights.open(encoder.request())
+        passes, reader = self._weights.open(replace(encoder.request(), summary_rows=summary_rows))
         recipe = self._with_levels(recipe, passes, reader)
         if recipe.width > 2 * len(self._features):  # dummies would outgrow the batches
-            passes, reader = self._weights.open(encoder.request(recipe.width), passes.count)
+            request = replace(encoder.request(recipe.width), summary_rows=summary_rows)
+            passes, reader = self._weights.open(request, passes.count)
         if recipe.levels:
             encoder = encoder_for(recipe, self._features, self._weights.columns)
         self.passes, self._reader, self._encoder = passes, reader, encoder
@@ -100,13 +104,7 @@ class Preparation:
                 "values. Consider missing='mean', or leaving the emptiest columns out."
             )
         if survey.compares_units and not options.scale:
-            variance = training.moments.variance * training.recipe.factor**2
-            if variance.max() > _DOMINANT * variance.sum() and np.count_nonzero(variance) > 1:
-                training.warn(
-                    f"Column {training.recipe.names[variance.argmax()]!r} holds "
-                    f"{variance.max() / variance.sum():.1%} of the variance, so the others hardly "
-                    "count. If the columns are in different units, use scale=True."
-                )
+            _check_units(training)
         return training
 
     def _with_levels(self, recipe: Recipe, passes: Passes, reader: RawReader) -> Recipe:
@@ -170,10 +168,10 @@ class Preparation:
     def _surveyed(self, recipe: Recipe, survey: Survey, label: str) -> Training:
         """One pass that finds the moments, checks the rows and, if it can, draws a sample."""
         passes, binding, size = self.passes, Binding(recipe, self._encoder), survey.sample_size
-        row_bytes = recipe.width * np.dtype(self._encoder.dtype).itemsize + 8 * self._weighted
+        row_bytes = recipe.width * np.dtype(self._encoder.dtype).itemsize + 8 * self.weighted
         rows = Rows(passes, self._reader, binding.batch, row_bytes * survey.cache)
         most, sampler = passes.most_rows, None
-        if size and most is not None and (most <= size or not self._weighted):
+        if size and most is not None and (most <= size or not self.weighted):
             sampler = uniform_sampler(size, most, most, self.seed)
         try:
             surveyor = _Surveyor(survey.extra_summary, sampler)
@@ -198,8 +196,23 @@ class Preparation:
             extra_summary=extra,
             n_dropped=sum(passes.lengths) - weightless - seen.rows,
             n_weightless=weightless,
-            weighted=self._weighted,
+            weighted=self.weighted,
             seed=self.seed,
             warnings=[],
             latest_sample=pieces and pieces.sample(passes),
         )
+
+
+def _check_units(training: Training) -> None:
+    """Warn if a few columns would decide the result."""
+    variance = training.moments.variance * training.recipe.factor**2
+    largest = np.argsort(-variance)[: min(_FEW_COLUMNS, np.count_nonzero(variance) - 1)]
+    for count, held in enumerate(variance[largest].cumsum(), 1):
+        if held > (_DOMINANT if count == 1 else _DOMINANT_TOGETHER) * variance.sum() > 0:
+            names = listed(repr(training.recipe.names[j]) for j in largest[:count])
+            training.warn(
+                f"{f'Column {names} holds' if count == 1 else f'Columns {names} hold'} "
+                f"{held / variance.sum():.1%} of the variance, so the others hardly count. If the "
+                "columns are in different units, use scale=True."
+            )
+            return

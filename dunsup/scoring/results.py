@@ -1,5 +1,6 @@
 """Row results in the form that suits the input: NumPy for memory, and lazy for lazy."""
 
+import operator
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,7 +15,7 @@ from dunsup.data.arrays import DaskArraySource
 from dunsup.data.frames import DaskFrameSource
 from dunsup.data.source import Chunk, Opener, Request, Source
 from dunsup.engine.blas import serial_blas
-from dunsup.engine.graphs import Blocks
+from dunsup.engine.graphs import Blocks, Graph, is_large, sent_once
 from dunsup.engine.passes import Passes
 from dunsup.engine.resources import require_memory
 from dunsup.engine.scheduling import active_client
@@ -167,8 +168,12 @@ def lazy_frame(source: Source, request: Request, finish: Finish, meta: Any) -> A
     edges = list(accumulate((n or 0 for n in blocks.most_rows), initial=0))
     name, tasks = f"dunsup-{uuid.uuid4().hex}", {}
     partition = _lake_partition if blocks.exact else _filtered_partition
+    work, shared = Unique(partition, finish, opener), Graph()
+    if active_client() is not None and is_large(work):
+        shared, (work,) = sent_once([work])
     for j, part in enumerate(blocks.parts):
-        positions = range(edges[j], edges[j + 1])
-        tasks[name, j] = Task((name, j), Unique(partition, finish, opener, positions), part)
+        tasks[name, j] = Task((name, j), operator.call, work, range(edges[j], edges[j + 1]), part)
     meta.index = pd.RangeIndex(0)
-    return dd.from_graph(tasks, meta, (*edges[:-1], max(edges[-1] - 1, 0)), list(tasks), "dunsup")
+    return dd.from_graph(
+        tasks | shared, meta, (*edges[:-1], max(edges[-1] - 1, 0)), list(tasks), "dunsup"
+    )

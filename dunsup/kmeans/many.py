@@ -1,0 +1,168 @@
+"""The search for many clusters, in time that grows no faster than their number.
+
+Every step is a pass over some rows, wherever they lie, in which a row searches only nearby centres.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dunsup.engine.batch import Batch
+from dunsup.engine.merging import Summariser
+from dunsup.engine.sampling import GROWTH, OnSample, Sample, Sampler, uniform_sampler
+from dunsup.engine.threads import in_threads
+from dunsup.engine.weighted_rows import Reduce, WeightedRows, distinct_rows
+from dunsup.kernels.index import CenterIndex, cells_of, quick_share
+from dunsup.kernels.jit import Array
+from dunsup.kernels.ward import merged, ward_merges
+from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
+from dunsup.kmeans.seeding import filled
+from dunsup.prepare.training import Training
+
+#: The search with restarts is quadratic in k. It is left past this many clusters, or if they are wide.
+_MANY, _MANY_IF_WIDE, _WIDE_FLOATS = 1000, 128, 1 << 16
+#: The first mini-batch gives each candidate about 30 rows.
+_FIRST_ROWS_PER_CLUSTER = 96
+#: Candidates for each cluster. More gain little, and fewer are taken past this many floats (128 MB).
+_CANDIDATES, _FEWEST_CANDIDATES, _MOST_CANDIDATE_FLOATS = 3, 1.75, 1 << 24
+#: The share of them that each round draws: the first by weight, and the others by cost.
+_ROUND_SHARES = (1 / 3, 2 / 3)
+#: Rounds go on, up to this many, while there are too few distinct candidates.
+_MOST_ROUNDS = 20
+#: Ward's merges are quadratic, so they are found within cells of this many candidates.
+_WARD_CELL = 512
+#: A mini-batch is left after this many steps, or at this gain times the tolerance factor.
+_BATCH_STEPS, _BATCH_TOLERANCE = 30, 2e-5
+#: The bytes of a sample that the driver holds.
+_MOST_SAMPLE_BYTES = 256 << 20
+
+
+def is_many(k: int, d: int) -> bool:
+    """Whether k clusters of d features take this search."""
+    return k > _MANY or (k >= _MANY_IF_WIDE and k * d >= _WIDE_FLOATS)
+
+
+def batch_sizes(k: int, rows: int) -> list[int]:
+    """The rows of each mini-batch. One that saves under half of an exact pass is left out."""
+    sizes = (_FIRST_ROWS_PER_CLUSTER * k * GROWTH**j for j in range(3))
+    first, *later = dict.fromkeys(size if 2 * size < rows else rows for size in sizes)
+    return [first, *(size for size in later if 2 * size * quick_share(k) < rows)]
+
+
+def held_size(k: int, training: Training) -> int:
+    """The rows of the largest mini-batch that the driver should hold, or 0."""
+    rows, row_bytes = training.moments.rows, training.recipe.width * training.dtype.itemsize
+    sizes = batch_sizes(k, rows)
+    return max((n for n in sizes if n < rows and n * row_bytes <= _MOST_SAMPLE_BYTES), default=0)
+
+
+def on_driver(rows: WeightedRows, k: int) -> Reduce:
+    """Passes over rows in memory, in pieces long enough to outweigh their sums."""
+    return rows.in_pieces_of(max(4096, 4 * k)).reduce
+
+
+def mini_batches(k: int, training: Training, sample: Sample | None) -> list[Reduce]:
+    """Passes over ever more rows: of the driver's sample, and past that, where the rows lie."""
+    seen, everything = training.moments, partial(training.rows.reduce, label="Mini-batches")
+
+    def on_workers(sampler: Sampler, summarise: Summariser) -> object:
+        return everything(OnSample(sampler, summarise))
+
+    def batch(size: int) -> Reduce:
+        if sample is not None and size <= held_size(k, training):
+            return on_driver(sample.head(size).rows, k)
+        if size == seen.rows:
+            return everything
+        return partial(
+            on_workers, uniform_sampler(size, seen.rows, seen.weight, training.seed + size)
+        )
+
+    return list(map(batch, batch_sizes(k, seen.rows)))
+
+
+@dataclass(frozen=True)
+class _Cost:
+    """A row's weighted squared distance to the nearest candidate."""
+
+    index: CenterIndex
+
+    def __call__(self, batch: Batch) -> Array:
+        return np.asarray(batch.weights * self.index.squares(batch.values, quick=True)[1])
+
+
+@dataclass(frozen=True)
+class ManySearch:
+    """The settings of one fit."""
+
+    k: int
+    factor: Array
+    seed: int
+    tolerance_factor: float
+
+    def _drawn(
+        self, reduce: Reduce, pilot: WeightedRows, earlier: Array | None, count: int, seed: int
+    ) -> Array:
+        """Up to `count` distinct rows, by their cost about `earlier` candidates, or else by weight."""
+        cost = None if earlier is None else _Cost(CenterIndex(earlier, self.factor))
+        whole = (cost(Batch(pilot.values, pilot.weights)) if cost else pilot.weights).sum()
+        # The pilot's total is only an estimate, so rows are drawn to spare.
+        sampler = Sampler(1.5 * count / whole if whole else np.inf, count, seed, cost)
+        rows = reduce(sampler).joined().drawn.values
+        return np.asarray(rows[distinct_rows(rows, self.factor)[0]] if len(rows) else rows, float)
+
+    def at_random(self, reduce: Reduce, pilot: WeightedRows, number: int) -> Array:
+        """(k, d) rows, drawn by weight."""
+        seed = int(np.random.default_rng([self.seed, number]).integers(1 << 31))
+        return filled(self._drawn(reduce, pilot, None, self.k, seed), self.k)
+
+    def parallel(self, reduce: Reduce, pilot: WeightedRows, number: int) -> Array:
+        """(k, d) centres by k-means||. `pilot` is a small sample that stands for the same rows."""
+        weighed = self._weighed(reduce, self._candidates(reduce, pilot, number))
+        centers, weights = weighed.means[weighed.sizes > 0], weighed.sizes[weighed.sizes > 0]
+        del weighed
+        return filled(self._reclustered(centers, weights), self.k)
+
+    def _candidates(self, reduce: Reduce, pilot: WeightedRows, number: int) -> Array:
+        k, random = self.k, np.random.default_rng([self.seed, number])
+        wanted = np.clip(
+            _MOST_CANDIDATE_FLOATS / len(self.factor), _FEWEST_CANDIDATES * k, _CANDIDATES * k
+        )
+        counts, found = [int(share * wanted) + 1 for share in _ROUND_SHARES], None
+        for done in range(_MOST_ROUNDS):
+            count = counts[done] if done < len(counts) else k
+            drawn = self._drawn(reduce, pilot, found, count, int(random.integers(1 << 31)))
+            found = drawn if found is None else np.vstack([found, drawn])
+            if done + 1 >= len(counts) and (len(found) >= (k + wanted) / 2 or not len(drawn)):
+                break
+        assert found is not None
+        return found
+
+    def _weighed(self, reduce: Reduce, candidates: Array) -> Solution:
+        return run_lloyd(reduce, [candidates], self.factor, StoppingRule(1, 0.0), quick=True)[0]
+
+    def _reclustered(self, centers: Array, weights: Array) -> Array:
+        """The cheapest of all the cells' merges are made, so each cell keeps the centres that it needs."""
+        if len(centers) <= self.k:
+            return centers
+        count = min(len(centers) // _WARD_CELL, self.k // 2)  # no merge crosses a cell
+        _, cells = cells_of(centers, self.factor, len(centers) / max(count, 1))
+
+        def merges(members: Array) -> tuple[Array, Array]:
+            pairs, costs = ward_merges(centers[members], weights[members], self.factor)
+            return members[pairs], costs
+
+        groups = np.split(np.argsort(cells, kind="stable"), np.bincount(cells).cumsum()[:-1])
+        pairs, costs = map(np.concatenate, zip(*in_threads(merges, groups), strict=True))
+        return merged(
+            centers, weights, pairs[costs.argsort(kind="stable")[: len(centers) - self.k]]
+        )
+
+    def settled(self, batches: Sequence[Reduce], starts: list[Array]) -> Array:
+        """Lloyd's steps on each mini-batch. Only the best start goes on from the first."""
+        rule = StoppingRule(_BATCH_STEPS, _BATCH_TOLERANCE * self.tolerance_factor, overshoot=True)
+        for reduce in batches:
+            found = run_lloyd(reduce, starts, self.factor, rule, quick=True)
+            starts = [min(found, key=lambda solution: solution.inertia).means]
+        return starts[0]
