@@ -118,10 +118,8 @@ class RareRows:
             else pilot.reduce(summarise)
         )
         places = kept.rows.positions
-        if training:
-            positions = training.passes.positions(places)
-        else:
-            positions = None if pilot.positions is None else pilot.positions[places]
+        positions = None if pilot.positions is None or training else pilot.positions[places]
+        positions = training.passes.positions(places) if training else positions
         self._kept = replace(kept, rows=replace(kept.rows, positions=positions))
         self._shares = np.where(is_small, kept.totals / kept.totals.sum(), np.inf)
 

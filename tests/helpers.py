@@ -17,7 +17,8 @@ ABC = ["a", "b", "c"]
 DELAYS = ["dep_delay", "arr_delay", "air_time", "distance"]
 
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared")
-any_units = pytest.mark.filterwarnings("ignore:Column .* of the variance")
+any_units = pytest.mark.filterwarnings("ignore:Columns? .* of the variance")
+any_structure = pytest.mark.filterwarnings("ignore:.*(no stable tree|outliers have taken)")
 
 
 def write_lake(frame, folder, files=1, **options):

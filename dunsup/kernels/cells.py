@@ -5,7 +5,7 @@ the cells that reach within that bound. Centres that the codes cannot rule out a
 float64, so labels are exact. A quick search visits only a few cells, and trusts the codes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,7 +94,7 @@ def _decide(
 
 
 @helper
-def _limit(reach: float, norm: float) -> float:
+def _limit(reach: Any, norm: Any) -> Any:
     """The score under which two codes may be within `reach` of each other."""
     return reach * reach * _SURPLUS + _FLOOR - norm
 
@@ -115,7 +115,7 @@ def _score_middles(rows: Coded, middles: Panels, scores: Array) -> Array:
 
 
 @helper
-def _least_above(to_middles: Array, i: int, floor: float) -> float:
+def _least_above(to_middles: Array, i: int, floor: Any) -> Any:
     places, best = to_middles.shape[1], splat(np.float32(np.inf), PANEL)
     for first in range(0, places, PANEL):
         line = load(to_middles, i * places + first, PANEL)

@@ -24,7 +24,8 @@ class TouchedSums:
         is_touched[self.clusters] = is_touched[other.clusters] = True
         clusters = np.flatnonzero(is_touched)
         sums = pooled((len(clusters), self.sums.shape[1]))
-        _merge(clusters, *map(frozen, (self.clusters, self.sums, other.clusters, other.sums)), sums)
+        a, a_sums, b, b_sums = map(frozen, (self.clusters, self.sums, other.clusters, other.sums))
+        _merge(clusters, a, a_sums, b, b_sums, sums)
         return TouchedSums(self.k, clusters, sums)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
@@ -42,12 +43,10 @@ def touched_sums(
     counts = np.bincount(labels, minlength=len(centers))
     clusters = np.flatnonzero(counts)
     sums = pooled((len(clusters), rows.shape[1] + 2))
-    _sum(
-        *map(frozen, (rows, weights, labels, centers, padded(factor))),
-        counts.cumsum(),
-        clusters,
-        sums,
+    rows, weights, labels, centers, factor = map(
+        frozen, (rows, weights, labels, centers, padded(factor))
     )
+    _sum(rows, weights, labels, centers, factor, counts.cumsum(), clusters, sums)
     return TouchedSums(len(centers), clusters, sums)
 
 

@@ -51,10 +51,15 @@ _FAST_FINISH = 300
 class KMeans(CenterClusterer):
     """k-means clustering: k-means|| seeding, mini-batch Lloyd, then passes over all rows.
 
+    The seeding departs from Bahmani et al. (2012) in three ways. Its rounds draw from a weighted
+    sample, which one round on all rows has chosen, unless that sample would outgrow the driver. Each
+    round draws a fixed number of rows, and there are two to five. And the candidates are moved to
+    their rows' means and merged by Ward's criterion, where the paper uses k-means++.
+
     Parameters
     ----------
     n_clusters : int
-        The number of clusters.
+        The number of clusters, up to 1,000,000.
     init : {"k-means||", "k-means++", "random"} or array of shape (clusters, features)
         An array is in the columns' own units, and keeps its order.
     n_init : int or "auto"

@@ -23,8 +23,8 @@ from dunsup.prepare.training import Training
 
 #: The search with restarts is quadratic in k. It is left past this many clusters, or if they are wide.
 _MANY, _MANY_IF_WIDE, _WIDE_FLOATS = 1000, 128, 1 << 16
-#: The first mini-batch gives each candidate about 30 rows.
-_FIRST_ROWS_PER_CLUSTER = 96
+#: The first mini-batch gives each candidate about 30 rows, or more while that is cheap.
+_FIRST_ROWS_PER_CLUSTER, _LEAST_FIRST_ROWS = 96, 50_000
 #: Candidates for each cluster. More gain little, and fewer are taken past this many floats (128 MB).
 _CANDIDATES, _FEWEST_CANDIDATES, _MOST_CANDIDATE_FLOATS = 3, 1.75, 1 << 24
 #: The share of them that each round draws: the first by weight, and the others by cost.
@@ -46,7 +46,7 @@ def is_many(k: int, d: int) -> bool:
 
 def batch_sizes(k: int, rows: int) -> list[int]:
     """The rows of each mini-batch. One that saves under half of an exact pass is left out."""
-    sizes = (_FIRST_ROWS_PER_CLUSTER * k * GROWTH**j for j in range(3))
+    sizes = (max(_FIRST_ROWS_PER_CLUSTER * k, _LEAST_FIRST_ROWS) * GROWTH**j for j in range(3))
     first, *later = dict.fromkeys(size if 2 * size < rows else rows for size in sizes)
     return [first, *(size for size in later if 2 * size * quick_share(k) < rows)]
 

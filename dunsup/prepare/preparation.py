@@ -206,7 +206,8 @@ class Preparation:
 def _check_units(training: Training) -> None:
     """Warn if a few columns would decide the result."""
     variance = training.moments.variance * training.recipe.factor**2
-    largest = np.argsort(-variance)[: min(_FEW_COLUMNS, np.count_nonzero(variance) - 1)]
+    varying = np.count_nonzero(variance)
+    largest = np.argsort(-variance)[: min(_FEW_COLUMNS, varying - 1, (varying + 1) // 2)]
     for count, held in enumerate(variance[largest].cumsum(), 1):
         if held > (_DOMINANT if count == 1 else _DOMINANT_TOGETHER) * variance.sum() > 0:
             names = listed(repr(training.recipe.names[j]) for j in largest[:count])

@@ -7,7 +7,7 @@ from sklearn import cluster
 from sklearn.exceptions import ConvergenceWarning
 
 import dunsup as du
-from tests.helpers import any_units, blobs, cases, load_case, same_partition
+from tests.helpers import any_structure, any_units, blobs, cases, load_case, same_partition
 
 pytestmark = any_units
 
@@ -102,6 +102,7 @@ def test_fewer_distinct_rows_than_clusters_ends_promptly(init, n):
     assert model.inertia_ == 0 and model.n_passes_ < 10
 
 
+@any_structure
 def test_a_row_that_no_sample_sees_still_gets_its_cluster():
     values = np.zeros((500_000, 2))
     values[123_456] = 1e-3

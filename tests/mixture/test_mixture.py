@@ -14,6 +14,7 @@ from dunsup.mixture import screening
 from dunsup.mixture.models import MODELS, MULTIVARIATE
 from tests.helpers import (
     DELAYS,
+    any_structure,
     any_units,
     blobs,
     cases,
@@ -223,6 +224,7 @@ def test_constant_and_duplicated_columns_do_not_end_the_search(rng):
 
 @at_any_edge
 @pytest.mark.parametrize("d", [2, 60])
+@any_structure
 def test_memberships_stay_finite(rng, d):
     values = blobs(rng, 1000, d, 2)[0]
     values[0] = 1e6

@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist, pdist
 import dunsup as du
 from dunsup.pairwise.linkage import LINKAGES
 from tests.helpers import (
+    any_structure,
     any_units,
     cases,
     load_case,
@@ -176,6 +177,7 @@ def test_medoids_are_real_rows_at_their_positions(sorted_lake):
     assert_allclose(model.inertia_, model.transform(frame).min(axis=1).sum())
 
 
+@any_structure
 def test_draws_respect_the_weights(rng):
     values, weights = rng.normal(size=(50_000, 2)), np.where(np.arange(50_000) < 5000, 9.0, 1.0)
     model = du.AgglomerativeClustering(sample_size=1000).fit(values, sample_weight=weights)
@@ -183,6 +185,7 @@ def test_draws_respect_the_weights(rng):
     assert_allclose(model.cut(7).cluster_sizes_, np.bincount(model.cut(7).labels_, weights))
 
 
+@any_structure
 def test_other_rows_follow_their_nearest_sampled_row(rng):
     values = rng.normal(size=(5000, 2))
     model = du.AgglomerativeClustering(2, linkage="average", sample_size=400).fit(values).cut(6)

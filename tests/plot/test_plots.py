@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.pipeline import make_pipeline
 
 import dunsup as du
-from tests.helpers import ABC, blobs, write_lake
+from tests.helpers import ABC, any_structure, blobs, write_lake
 
 HOSTILE = ["$x^$", "a$b$c", "<script>"]
 
@@ -47,6 +47,7 @@ def test_rows_are_named_by_the_index_by_default(shops, tmp_path):
     assert "shop 7" in words(du.plot.dendrogram(tree, lake, labels="name"))
 
 
+@any_structure
 def test_a_large_dendrogram_is_truncated_and_counts_its_rows(rng):
     tree = du.AgglomerativeClustering(3, linkage="single").fit(blobs(rng, 4000, 2, 3)[0])
     ax = du.plot.dendrogram(tree).axes[0]
