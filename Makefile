@@ -4,7 +4,7 @@ OUT := demo-output
 FLIGHTS := $(OUT)/flights --columns dep_delay,arr_delay,air_time,distance --scale --missing drop \
 	--keep carrier,flight,tailnum,origin,dest,time_hour --overwrite
 
-.PHONY: demo test test-cluster test-spark test-oldest lint wheel bench
+.PHONY: demo test test-cluster test-spark test-anndata test-oldest lint wheel bench
 
 .PRECIOUS: .venv/.%
 
@@ -29,6 +29,10 @@ test-cluster: .venv/.cluster-tests
 # Needs Java.
 test-spark: .venv/.spark-tests
 	$(BIN)/python -m pytest tests/data/formats/test_spark.py
+
+# Apart from the rest, since AnnData holds pandas back.
+test-anndata: .venv/.anndata-tests
+	$(BIN)/python -m pytest tests/data/test_anndata.py
 
 test-oldest:
 	PYTHON=$(PYTHON) .ci/check-oldest

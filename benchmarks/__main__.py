@@ -12,6 +12,7 @@ SUITES = [
     "pca",
     "kmeans",
     "embeddings",
+    "sparse",
     "mixture",
     "pairwise",
     "evaluate",

@@ -19,6 +19,8 @@ from .pairwise.hierarchies import AgglomerativeClustering as AgglomerativeCluste
 from .pairwise.hierarchies import DivisiveClustering as DivisiveClustering
 from .pairwise.medoids import KMedoids as KMedoids
 from .pca.estimator import PCA as PCA
+from .pca.mixed import FAMD as FAMD
+from .pca.mixed import MCA as MCA
 from .reporting.page import report as report
 from .saving.archive import load as load
 from .saving.archive import save as save

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from dunsup.data.frames import FrameSource
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.engine.blas import serial_blas
@@ -22,11 +21,12 @@ from dunsup.kernels.jit import Array
 from dunsup.metric import FittedMetric
 from dunsup.prepare.features import Typing
 from dunsup.prepare.options import SHARED_PARAMETERS, Options
-from dunsup.prepare.preparation import Preparation, Survey
+from dunsup.prepare.preparation import Needs, Preparation, Survey
 from dunsup.prepare.recipe import Recipe
+from dunsup.prepare.sparsity import Sparsity
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, ResultColumns, Step, numbered
-from dunsup.scoring.results import array_results, as_pandas, row_results
+from dunsup.scoring.results import array_results, as_pandas, row_results, sparse_results
 from dunsup.scoring.scans import total_of
 from dunsup.stored import Layout, register
 from dunsup.sweep import Sweep
@@ -89,9 +89,7 @@ class Estimator(Options, BaseEstimator):
         source = self._source(X)
 
         def work() -> tuple[Fitted, Training]:
-            preparation = Preparation(
-                source, self, sample_weight, self._typing(), self._summary_rows()
-            )
+            preparation = Preparation(source, self, sample_weight, self._needs())
             with preparation.survey(self._survey(preparation)) as training:
                 return self._fit(training), training
 
@@ -102,6 +100,7 @@ class Estimator(Options, BaseEstimator):
         """The features as the model sees them, of shape (rows, features), with NaN for a dropped row.
 
         Lazy input gives a Dask array that is chunked by rows, and other input a NumPy array.
+        Sparse input stays sparse unless it is centred. A dropped row then has NaN in its first feature.
 
         Examples
         --------
@@ -112,7 +111,13 @@ class Estimator(Options, BaseEstimator):
         """
         check_is_fitted(self)
         recipe, source = self._recipe, self._source(data)
-        step = self._step(recipe.analysed, ResultColumns(recipe.names))
+        step = Step(type(self).__name__, recipe, recipe.analysed, (ResultColumns(recipe.names),))
+        if not recipe.shift.any():
+            rows = replace(
+                step, outputs=(ResultColumns(recipe.names, None, True),), sparsity="where quicker"
+            )
+            if (chain := Chain([rows], source)).reads_sparse:
+                return sparse_results(chain, source)
         return array_results(Chain([step], source), source)
 
     def _adopt(self, fitted: Fitted, training: Training) -> Self:
@@ -134,7 +139,7 @@ class Estimator(Options, BaseEstimator):
     @property
     def feature_names_in_(self) -> Array:
         """(inputs,) the columns that the model reads, with an entry for each element of a vector."""
-        return np.array(self._recipe.inputs, object)
+        return np.array(list(self._recipe.inputs), object)
 
     @property
     def n_features_in_(self) -> int:
@@ -144,7 +149,7 @@ class Estimator(Options, BaseEstimator):
     @property
     def feature_names_(self) -> Array:
         """(features,) the names after one-hot expansion: the columns of centres and components."""
-        return np.array(self._recipe.names, object)
+        return np.array(list(self._recipe.names), object)
 
     def _fitted(self) -> Fitted:
         """Everything that `fit` set."""
@@ -174,9 +179,13 @@ class Estimator(Options, BaseEstimator):
     def _typing(self) -> Typing | None:
         return None
 
-    def _summary_rows(self) -> int:
-        """How many rows of features one of its summaries can hold, which a batch should outweigh."""
-        return 0
+    def _needs(self) -> Needs:
+        """How it takes its rows, in the fit and in scoring."""
+        return Needs(
+            self._typing(),
+            sparsity=self._sparsity,
+            why_dense=f"{type(self).__name__} needs dense rows",
+        )
 
     def _survey(self, preparation: Preparation) -> Survey:
         """What the first pass should do beside finding the moments."""
@@ -209,8 +218,13 @@ class Estimator(Options, BaseEstimator):
         """Why there are this many clusters or components, if `choose_k` did not decide."""
         return f"{getattr(self, self._size_parameter)} were asked for."
 
+    @property
+    def _sparsity(self) -> Sparsity:
+        """When its `_model` takes sparse rows."""
+        return "never"
+
     def _step(self, function: Callable[[Array], Any], *outputs: ResultColumns) -> Step:
-        return Step(type(self).__name__, self._recipe, function, outputs)
+        return Step(type(self).__name__, self._recipe, function, outputs, self._sparsity)
 
     def _rows(self, X: Any, function: Callable[[Array], Any], output: ResultColumns) -> Any:
         source = self._source(X)
@@ -233,6 +247,7 @@ class Estimator(Options, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._sparsity != "never"
         tags.input_tags.allow_nan = self.missing != "error" or self._typing() is not None
         return tags
 
@@ -257,8 +272,7 @@ class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):
             import polars
 
             return polars.from_numpy(result, step.outputs[0].columns, orient="row")
-        index = source.frame.index if isinstance(source, FrameSource) else None
-        return as_pandas(step.outputs[0], result, index)
+        return as_pandas(step.outputs[0], result, source.index)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """`fit`, then `transform`."""

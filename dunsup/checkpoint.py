@@ -155,6 +155,8 @@ def full_passes(estimator: Any, training: Training, label: str) -> FullPasses:
         "data: spreads": spread.tolist(),
         # Each is offset from 0, where rounding would be a large share.
         "data: means": (seen.mean + np.abs(seen.mean) / 2 + spread).tolist(),
-        "data: order": (np.arange(len(witnesses)) @ np.abs(witnesses.astype(float))).tolist(),
+        "data: order": (
+            np.arange(len(witnesses)) @ abs(getattr(witnesses, "csr", witnesses).astype(float))
+        ).tolist(),
     }
     return _Journal(reduce, url, training.source.options_for(url), identity)

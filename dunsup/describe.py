@@ -47,7 +47,7 @@ def headline(estimator: Any) -> str:
         f" ({estimator.n_dropped_:,} dropped for missing values)" if estimator.n_dropped_ else ""
     )
     passes = f"{estimator.n_passes_} pass{'es' * (estimator.n_passes_ > 1)}"
-    features = len(estimator.feature_names_)
+    features = estimator._recipe.width
     return (
         f"{type(estimator).__name__} of {estimator.n_samples_:,} rows{dropped} and "
         f"{features:,} feature{'s' * (features > 1)}, in {passes}"

@@ -38,9 +38,9 @@ def warn(warning: Warning) -> None:
 
 def listed(items: Iterable[object], most: int = 8) -> str:
     """Join items for a message, cutting a long list short."""
-    texts = [str(item) for item in items]
-    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + rest
+    items = items if isinstance(items, Sequence) else list(items)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest
 
 
 def no_such_column(name: str, known: Sequence[str], where: str) -> DataError:

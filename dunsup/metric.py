@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,12 @@ from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array
 from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.pairwise import Formula, KernelMetric
+from dunsup.kernels.sparse import SparseRows
+from dunsup.kernels.sparse_distances import SPARSE_METRICS, sparse_between
 from dunsup.stored import stored
 
+#: The cells of a matrix that is made only to be summed or searched (8 MB).
+_MATRIX_CELLS = 1 << 20
 FORMULAS = {
     "euclidean": Formula.EUCLIDEAN,
     "manhattan": Formula.MANHATTAN,
@@ -51,6 +56,10 @@ class FittedMetric:
         """Whether the arrays agree with each other, and with `d` features."""
         arrays = (self.shift, self.factor, self.weights, self.asymmetric)
         width = 1 if self.name == "precomputed" else d
+        if isinstance(points, SparseRows) and not (
+            self.name in SPARSE_METRICS and points.is_sound()
+        ):
+            return False
         return points.shape[1:] == (width,) and all(a is None or a.shape == (d,) for a in arrays)
 
     def points(self, values: Array, positions: Array) -> Array:
@@ -60,6 +69,10 @@ class FittedMetric:
     def points_of(self, rows: WeightedRows) -> Array:
         """The same for rows that know their positions."""
         return rows.values if rows.positions is None else self.points(rows.values, rows.positions)
+
+    def has_kernel(self, *arrays: Any) -> bool:
+        """Whether `for_kernels` applies. Otherwise, all comes from `between`."""
+        return self.name != "precomputed" and not any(isinstance(a, SparseRows) for a in arrays)
 
     def for_kernels(
         self, *arrays: Array, empty: float = np.nan
@@ -95,20 +108,28 @@ class FittedMetric:
         """(n, m) dissimilarities, with `empty` for a pair that has no column in common."""
         if self.name == "precomputed":
             return rows.take(points[:, 0], axis=1)
+        if not self.has_kernel(rows, points):
+            return sparse_between(
+                self.name, self.factor, SparseRows.of(rows), SparseRows.of(points)
+            )
         kernel_metric, (rows, points) = self.for_kernels(rows, points, empty=empty)
         return pairwise.to_points(kernel_metric, rows, points)
 
     def finder(self, points: Array) -> Callable[[Array], tuple[Array, Array]]:
         """`closest` for these points, for many calls."""
-        if self.name == "euclidean":
+        if self.name == "euclidean" and self.has_kernel(points):
             return partial(_nearest_distances, CenterIndex(points, self.factor))
         return partial(self.closest, points=points)
 
     def closest(self, rows: Array, points: Array) -> tuple[Array, Array]:
         """(n,) each row's nearest point and (n,) how far it is, or -1 and NaN if none compares."""
-        if self.name == "precomputed":
-            matrix = self.between(rows, points)
-            return matrix.argmin(axis=1), matrix.min(axis=1)
+        if not self.has_kernel(rows, points):
+            step = _MATRIX_CELLS // len(points) + 1
+            slabs = (
+                self.between(rows[i : i + step], points) for i in range(0, len(rows) or 1, step)
+            )
+            labels, gaps = zip(*((m.argmin(axis=1), m.min(axis=1)) for m in slabs), strict=True)
+            return np.concatenate(labels), np.concatenate(gaps)
         if self.name == "euclidean":
             return self.finder(points)(rows)
         kernel_metric, (placed, targets) = self.for_kernels(rows, points)
@@ -137,9 +158,14 @@ class FittedMetric:
 
         A pair with no column in common counts as 1, as it does in a fit.
         """
-        if self.name == "precomputed":
-            shares = np.zeros((len(points), k))
+        if not self.has_kernel(rows, points):
+            shares, step = np.zeros((len(points), k)), _MATRIX_CELLS // len(points) + 1
             np.put_along_axis(shares, labels, weights, axis=1)
-            return np.asarray((self.between(rows, points) @ shares).T)
+            return np.vstack(
+                [
+                    self.between(rows[i : i + step], points) @ shares
+                    for i in range(0, len(rows), step)
+                ]
+            ).T
         kernel_metric, (rows, points) = self.for_kernels(rows, points, empty=1.0)
         return pairwise.sums_by_label(kernel_metric, rows, points, labels, weights, k)

@@ -85,6 +85,10 @@ class FeatureFlags:
     unknown: Annotated[
         Literal["error", "ignore"], flag("Features", "What to do later with a level not seen now.")
     ] = "error"
+    min_frequency: Annotated[
+        str | None,
+        flag("Features", "Pool the levels with fewer rows, or a smaller share.", metavar="N"),
+    ] = None
     scale: Annotated[
         bool, flag("Features", "Use z-scores. One-hot columns stay 0/1.", "--scale")
     ] = False

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from dunsup.cli.discovery import Parameter
 from dunsup.cli.flags import flag
-from dunsup.cli.parsing import counts, names, number_or_word
+from dunsup.cli.parsing import counts, names, number_or_word, pairs
 
 _SIZE_FLAGS = {"n_clusters": ["-k"], "n_components": ["-k", "--components"]}
 _CHOICE = re.compile(r'"([^"]+)"')
@@ -26,9 +26,12 @@ def declared(parameter: Parameter, is_clusterer: bool) -> inspect.Parameter:
     sentences = re.split(r"(?<=\.)\s+", " ".join(parameter.text.split()))
     text = " ".join(each for each in sentences if not each.startswith("An array"))
     kind: Any = str
+    name = _flag_name(parameter)
     metavar = "N" if _is_number(parameter) else "TEXT"
     if parameter.type == "bool":
-        kind, metavar = bool, ""
+        kind, metavar, name = bool, "", f"{name}/--no-{name[2:]}" if parameter.default else name
+    elif parameter.type.startswith("dict"):
+        kind, metavar = list[str], "A=KIND"
     elif parameter.type.startswith("{"):
         kind, metavar = Literal[tuple(_CHOICE.findall(parameter.type))], "NAME"
         text += f" One of {', '.join(_CHOICE.findall(parameter.type))}."
@@ -40,7 +43,7 @@ def declared(parameter: Parameter, is_clusterer: bool) -> inspect.Parameter:
         "Resources" if parameter.name == "checkpoint" else "Model",
         text.replace("`", "").strip(),
         *_SIZE_FLAGS.get(parameter.name, ()),
-        _flag_name(parameter),
+        name,
         metavar=metavar or None,
         show_default=str(parameter.default) if parameter.default else False,
     )
@@ -58,4 +61,6 @@ def value_of(parameter: Parameter, given: Any, is_clusterer: bool) -> Any:
         return counts(given)
     if _is_number(parameter):
         return number_or_word(given, _flag_name(parameter))
+    if parameter.type.startswith("dict"):
+        return pairs(given, _flag_name(parameter))
     return names(given) if isinstance(given, list) else given

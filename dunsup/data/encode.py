@@ -1,6 +1,7 @@
 """From Arrow columns to one matrix of floats: a category is its level number, and null is NaN."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -10,14 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dunsup.data.conversion import as_text
-from dunsup.data.kinds import FLOAT_IDS, is_text, kind_of, value_type
-from dunsup.data.select import FeatureColumn, field_of
+from dunsup.data.kinds import FLOAT_IDS, is_spark_vector, is_text, kind_of, value_type
+from dunsup.data.select import Elements, FeatureColumn, field_of
 from dunsup.data.source import Chunk, Request, as_table
-from dunsup.data.vectors import floats, vector_matrix
+from dunsup.data.vectors import floats, sparse_matrix, vector_matrix
 from dunsup.errors import DataError
 from dunsup.kernels.columns import row_major, side_by_side
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import joined
+from dunsup.kernels.sparse import SparseRows
 
 #: The code of a value that is not among the levels: far from them all, even on an ordinal scale.
 UNSEEN = -1e15
@@ -89,34 +91,54 @@ class _Run(NamedTuple):
 
     feature: FeatureColumn
     column: int
-    elements: list[int] | None
+    elements: Sequence[int] | None
     levels: pa.Array | None
 
 
 class Encoder:
-    """Turns chunks into (n, features) matrices. `levels` has an entry for each categorical feature."""
+    """Turns chunks into (n, features) matrices. `levels` has an entry for each categorical feature.
+
+    If `sparse`, a matrix that takes in any sparse vector is `SparseRows`.
+    """
 
     def __init__(
         self,
         features: Sequence[FeatureColumn],
         levels: dict[str, pa.Array],
         extra: Sequence[str] = (),
+        sparse: bool = False,
     ) -> None:
         self.width, self._features = len(features), features
-        self.names = tuple([feature.name for feature in features])
+        if isinstance(features, Elements):
+            self.names, features = features.names, [features.first]
+        else:
+            self.names = tuple([feature.name for feature in features])
+        self.is_sparse = sparse and any(feature.entries for feature in features)
         self.columns = tuple(dict.fromkeys([*[feature.column for feature in features], *extra]))
-        self._levels = {name: levels[name] for name in self.names if name in levels}
+        self._levels = (
+            {name: levels[name] for name in self.names if name in levels} if levels else {}
+        )
         narrow = {feature.type.id for feature in features} <= _NARROW_IDS
         self.dtype: Any = np.float32 if narrow and not self._levels else np.float64
-        self._is_plain = not self._levels and self.names == self.columns
+        self._is_plain = (
+            not self._levels and self.names == self.columns and not features[0].length
+            if features
+            else True
+        )
         self._categories = frozenset(self._levels).intersection(self.columns)
         self._read_width = self.width
         if not self._is_plain:
-            self._read_width = sum(run.feature.length or 1 for run in self._runs) + len(extra)
+            self._read_width = len(extra) + sum(
+                # An entry is an index and a value.
+                int(1.5 * f.entries + 1) if self.is_sparse and f.entries else f.length or 1
+                for f, *_ in self._runs
+            )
 
     @cached_property
     def _runs(self) -> list[_Run]:
         number, runs = {name: j for j, name in enumerate(self.columns)}, []
+        if isinstance(self._features, Elements):
+            return [_Run(self._features.first, 0, range(self.width), None)]
         for _, group in groupby(self._features, key=lambda feature: (feature.column, feature.path)):
             feature, *_ = run = list(group)
             elements = None if feature.element is None else [each.element or 0 for each in run]
@@ -132,31 +154,45 @@ class Encoder:
             self.columns, max(width, read), read * np.dtype(self.dtype).itemsize, self._categories
         )
 
-    def __call__(self, chunk: Chunk) -> Array:
+    def __call__(self, chunk: Chunk) -> Any:
         if not self.width:
             return np.empty((len(chunk), 0))
         if isinstance(chunk, np.ndarray) and self._is_plain:
             return row_major(chunk.astype(self.dtype, copy=False))
         columns = as_table(chunk, self.columns).columns
-        found: list[Array] = []
-        for feature, column, elements, levels in self._runs:
-            values = field_of(columns[column], feature.path) if feature.path else columns[column]
-            if values.null_count == len(chunk):
-                found += [np.full(len(chunk), np.nan)] * len(elements or [0])
-            elif elements is not None:
-                matrix = vector_matrix(values, feature.length, feature.vector)
-                if elements != list(range(feature.length)):
-                    matrix = matrix[:, elements]
-                if len(self._runs) == 1:
-                    return row_major(matrix.astype(self.dtype, copy=False))
-                found += list(matrix.T)
-            elif levels is None:
-                found.append(_numbers(values, feature))
-            else:
-                if feature.kind == "number" and is_text(feature.type) and not is_text(levels.type):
-                    values = values.cast(pa.float64())  # these numbers had no quotes at fit
-                found.append(codes(values, levels, feature.name))
-        return side_by_side(found, self.dtype)
+        parts = [self._encoded(run, columns[run.column]) for run in self._runs]
+        if self.is_sparse:
+            return _beside(parts).astype(self.dtype)
+        if len(parts) == 1 and parts[0].ndim == 2:
+            return row_major(parts[0].astype(self.dtype, copy=False))
+        return side_by_side(
+            [c for part in parts for c in (part.T if part.ndim == 2 else [part])], self.dtype
+        )
+
+    def _encoded(self, run: _Run, values: pa.ChunkedArray) -> Any:
+        """One column, or a matrix for the elements of a vector."""
+        feature, _, elements, levels = run
+        values = field_of(values, feature.path) if feature.path else values
+        is_sparse = self.is_sparse and is_spark_vector(values.type)
+        if values.null_count == len(values) and not is_sparse:
+            return np.full((len(values), len(elements)) if elements else len(values), np.nan)
+        if elements is not None:
+            matrix = (sparse_matrix if is_sparse else vector_matrix)(
+                values, feature.length, feature.vector
+            )
+            if isinstance(elements, range) or elements == list(range(feature.length)):
+                return matrix
+            if not isinstance(matrix, SparseRows):
+                return matrix[:, elements]
+            # A null vector's NaN must be in whichever column now comes first.
+            nulls = np.where(values.is_null().to_numpy(), np.nan, 0)[:, None]
+            gaps = replace(SparseRows.of(nulls), width=len(elements))
+            return SparseRows.of(matrix.csr[:, elements] + gaps.csr)
+        if levels is None:
+            return _numbers(values, feature)
+        if feature.kind == "number" and is_text(feature.type) and not is_text(levels.type):
+            values = values.cast(pa.float64())  # these numbers had no quotes at fit
+        return codes(values, levels, feature.name)
 
     def unseen_value(self, chunk: Chunk, name: str, row: int) -> object:
         """The value behind an `UNSEEN` code."""
@@ -179,3 +215,13 @@ def _numbers(values: pa.ChunkedArray, feature: FeatureColumn) -> Array:
             f"{values.drop_null()[0].as_py()!r}. Convert it to one type."
         )
     return floats(values)
+
+
+def _beside(parts: list[Any]) -> SparseRows:
+    """Dense parts keep their zeros, since level 0 is one."""
+    from scipy.sparse import hstack
+
+    parts = [
+        p if isinstance(p, SparseRows) else SparseRows.whole(np.c_[p].astype(float)) for p in parts
+    ]
+    return parts[0] if len(parts) == 1 else SparseRows.of(hstack([p.csr for p in parts], "csr"))

@@ -131,7 +131,7 @@ class FrameSource(Source):
                     self._dtypes[name] = index[:0].get_level_values(level).dtype
         self._labels.update({n: ("data", label) for n, label in zip(names, columns, strict=True)})
         self.roles = {name: role for name, (role, _) in self._labels.items()}
-        self.layout = layout
+        self.layout, self.index = layout, None if self.lazy else index
         if all(isinstance(t, np.dtype) and t.kind in "fiub" for t in self._dtypes.values()):
             self.signature = self.roles, list(self._dtypes.items())
 
@@ -188,6 +188,10 @@ class FrameSource(Source):
         labels = {name: self._labels[name] for name in request.columns}
         objects = {n: self.type_of(n) for n in labels if self._dtypes[n] == np.dtype(object)}
         return partial(_frame_chunks, labels, objects, request.batch_rows)
+
+    def column(self, name: str) -> Any:
+        """One column of a frame in memory, in Arrow."""
+        return _column(self.frame, self._labels[name], self.type_of(name))
 
     def rows_at(self, positions: Array, columns: Sequence[str]) -> pd.DataFrame:
         """Some rows of a frame in memory, under their own index."""

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dunsup.data import matrices
 from dunsup.data.arrays import ArraySource, DaskArraySource
 from dunsup.data.conversion import from_polars, native
 from dunsup.data.dataset import Dataset, is_location, table_format
-from dunsup.data.frames import DaskFrameSource, FrameSource, TableSource
+from dunsup.data.frames import DaskFrameSource, TableSource
 from dunsup.data.source import Source
 from dunsup.engine.resources import memory_limit
 from dunsup.engine.retries import with_retries
+from dunsup.errors import DataError
 
 #: One CSV file is read into memory, if it is no larger than this share of it.
 _CSV_SHARE = 0.13
@@ -28,7 +30,7 @@ def as_source(data: Any) -> Source:
     if type(data) is np.ndarray:
         return ArraySource(_as_array(data))
     if isinstance(data, pd.DataFrame | pd.Series):
-        return FrameSource(data if data.ndim == 2 else data.to_frame())
+        return matrices.frame_source(data if data.ndim == 2 else data.to_frame())
     is_paths = isinstance(data, list | tuple) and data and all(map(is_location, data))
     if is_location(data) or is_paths or table_format(data):
         data = Dataset(data)
@@ -38,7 +40,17 @@ def as_source(data: Any) -> Source:
     has = partial(hasattr, kind := type(data))
     library = kind.__module__.partition(".")[0]
     if isinstance(data, getattr(sys.modules.get("dask.array"), "Array", ())):
-        return DaskArraySource(data)
+        from dask.array.utils import meta_from_array
+
+        return (
+            matrices.LazyMatrixSource
+            if matrices.is_sparse(meta_from_array(data))
+            else DaskArraySource
+        )(data)
+    if library == "anndata":
+        return matrices.anndata_source(data)
+    if matrices.is_sparse(data):
+        return matrices.MatrixSource(data)
     if library.startswith("dask") and has("map_partitions") and has("ndim"):
         return DaskFrameSource(data if data.ndim == 2 else data.to_frame())
     if isinstance(data, list | tuple):
@@ -46,7 +58,7 @@ def as_source(data: Any) -> Source:
     if library != "pyspark":  # whose frames would be collected on the driver
         if (source := _from_arrow(data, library)) is not None:
             return source
-        if has("__array__") or has("tocsr"):
+        if has("__array__"):
             return ArraySource(_as_array(data))
     raise TypeError(
         f"dunsup cannot read a {kind.__name__} (from {library}). Pass the path of a Parquet, Delta or "
@@ -59,6 +71,13 @@ def _open(dataset: Dataset) -> Source:
     from dunsup.data.lake import LakeSource
     from dunsup.data.listing import list_files
 
+    if dataset.urls and dataset.urls[0].rstrip("/").endswith((".h5ad", ".zarr")):
+        if len(dataset.urls) > 1 or dataset.filters or dataset.columns or "://" in dataset.urls[0]:
+            raise DataError(
+                "Only one whole, local AnnData file is read by its path. Open it with "
+                "anndata.experimental.read_lazy, and pass the rows that you want."
+            )
+        return matrices.open_anndata(dataset.urls[0])
     listing = with_retries(partial(list_files, dataset))
     if (text := listing.as_csv()) is None:
         return LakeSource(dataset, listing)

@@ -1,7 +1,8 @@
 """From names and globs to the single values that can be features."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -9,9 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from dunsup.data.kinds import FLOAT_IDS, Kind, is_spark_vector, kind_of, storage_type
+from dunsup.data.names import Numbered
 from dunsup.data.source import Source, label_name
-from dunsup.data.vectors import vector_length
+from dunsup.data.vectors import sparse_entries, vector_length
 from dunsup.errors import DataError, no_such_column
+
+#: Features that are picked one by one each take an object.
+_MOST_LISTED = 1_100_000
 
 
 class FeatureColumn(NamedTuple):
@@ -24,11 +29,29 @@ class FeatureColumn(NamedTuple):
     path: tuple[str, ...] = ()  # the struct fields that lead to it
     element: int | None = None
     length: int = 0  # of its vector
+    entries: float = 0.0  # in a row of that vector, if it is sparse
 
     @property
     def vector(self) -> str:
         """The name of the vector that holds it, or else its own."""
         return ".".join((self.column, *self.path))
+
+
+@dataclass(frozen=True)
+class Elements(Sequence[FeatureColumn]):
+    """All the features of one vector, made only as they are asked for."""
+
+    first: FeatureColumn
+    names: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, at: Any) -> Any:
+        found = range(len(self))[at]
+        if isinstance(at, slice):
+            return [self[j] for j in found]
+        return FeatureColumn(self.names[found], *self.first[1:5], found, *self.first[6:])
 
 
 def names_in(given: Any, source: Source) -> list[str]:
@@ -51,12 +74,30 @@ def match_columns(source: Source, given: Any, where: str = "columns") -> list[st
     return list(dict.fromkeys(found))
 
 
-def features_of(source: Source, column: str) -> list[FeatureColumn]:
+def features_of(source: Source, column: str) -> Sequence[FeatureColumn]:
     """The values that one column expands to."""
     type_ = source.type_of(column)
     if type_.id in FLOAT_IDS:  # by far the commonest, and a table can have thousands
         return [FeatureColumn(column, column, type_, "number")]
+    if kind_of(type_) == "vector":
+        return _elements(source, column, (), type_)
     return list(_expand(source, column, (), type_))
+
+
+def _elements(source: Source, column: str, path: tuple[str, ...], type_: pa.DataType) -> Elements:
+    name, type_, entries = ".".join((column, *path)), storage_type(type_), 0.0
+    element = type_["values"].type.value_type if is_spark_vector(type_) else type_.value_type
+    if column == source.matrix_column:
+        names, entries = source.matrix_names, source.matrix_entries
+    elif pa.types.is_fixed_size_list(type_):
+        names = Numbered(f"{name}[", "]", type_.list_size)
+    else:
+        some = field_of(source.peek(column), path)
+        names = Numbered(f"{name}[", "]", vector_length(some, name))
+        entries = sparse_entries(some, len(names)) if is_spark_vector(type_) else 0.0
+    return Elements(
+        FeatureColumn(name, column, element, "number", path, 0, len(names), entries), names
+    )
 
 
 def _expand(
@@ -67,14 +108,7 @@ def _expand(
         for field in type_:
             yield from _expand(source, column, (*path, field.name), field.type)
     elif kind == "vector":
-        type_ = storage_type(type_)
-        if pa.types.is_fixed_size_list(type_):
-            length = type_.list_size
-        else:
-            length = vector_length(field_of(source.peek(column), path), name)
-        element = pa.float64() if is_spark_vector(type_) else type_.value_type
-        for j in range(length):
-            yield FeatureColumn(f"{name}[{j}]", column, element, "number", path, j, length)
+        yield from _elements(source, column, path, type_)
     else:
         is_number = kind == "category" and source.is_numeric_text(column)
         yield FeatureColumn(name, column, type_, "number" if is_number else kind, path)
@@ -97,18 +131,34 @@ class FeatureFinder:
     def of(self, column: str) -> dict[str, FeatureColumn]:
         """The features of one column."""
         if column not in self._expanded:
-            self._expanded[column] = {
-                feature.name: feature for feature in features_of(self.source, column)
-            }
+            if len(features := features_of(self.source, column)) > _MOST_LISTED:
+                raise DataError(
+                    f"Column {column!r} has {len(features):,} features. Past {_MOST_LISTED:,}, they must be "
+                    "all of one sparse vector, and nothing else. Slice or join the matrix first."
+                )
+            self._expanded[column] = {feature.name: feature for feature in features}
         return self._expanded[column]
 
-    def _parents(self, name: str) -> list[str]:
+    def whole(self, columns: Sequence[str]) -> Elements | None:
+        """The features of these columns, if they are one sparse vector."""
+        if (
+            len(columns) != 1
+            or columns[0] not in self.source.roles
+            or not is_spark_vector(self.source.type_of(columns[0]))
+        ):
+            return None
+        found = features_of(self.source, columns[0])
+        return found if isinstance(found, Elements) and found.first.entries else None
+
+    def parents(self, name: str) -> list[str]:
+        """The columns that could hold a feature of this name."""
         starts = (name[: mark.start()] for mark in re.finditer(r"[.[]", name))
-        return [start for start in starts if start in self.source.roles]
+        matrix = [self.source.matrix_column] if self.source.matrix_column else []
+        return [start for start in starts if start in self.source.roles] + matrix
 
     def find(self, name: str) -> FeatureColumn | None:
         """The feature with exactly this name."""
-        for column in [name] if name in self.source.roles else self._parents(name):
+        for column in [name] if name in self.source.roles else self.parents(name):
             if name in self.of(column):
                 return self.of(column)[name]
         whole = self.source.find_column(name)
@@ -122,9 +172,13 @@ class FeatureFinder:
             if pattern in roles:
                 found += self.of(pattern).values()
                 continue
+            if (matrix := self.source.matrix_column) and pattern in self.of(matrix):
+                found.append(self.of(matrix)[pattern])
+                continue
             columns = [n for n, role in roles.items() if role == "data" and fnmatchcase(n, pattern)]
+            columns = [n for n in columns if n != matrix or pattern == "*"]
             nested = [
-                feature for parent in self._parents(pattern) for feature in self.of(parent).values()
+                feature for parent in self.parents(pattern) for feature in self.of(parent).values()
             ]
             matches = [feature for column in columns for feature in self.of(column).values()]
             matches = matches or features_named(nested, pattern)
@@ -137,7 +191,9 @@ class FeatureFinder:
             found += matches
         return list({feature.name: feature for feature in found}.values())
 
-    def among(self, features: list[FeatureColumn], given: Any, where: str) -> list[FeatureColumn]:
+    def among(
+        self, features: Sequence[FeatureColumn], given: Any, where: str
+    ) -> list[FeatureColumn]:
         """Those of `features` that names and globs stand for. Each must match at least one."""
         found: set[str] = set()
         for pattern in names_in(given, self.source):
@@ -154,10 +210,17 @@ class FeatureFinder:
             found.update(feature.name for feature in matches)
         return [feature for feature in features if feature.name in found]
 
-    def positions(self, features: list[FeatureColumn], given: Any, where: str) -> tuple[int, ...]:
+    def positions(
+        self, features: Sequence[FeatureColumn], given: Any, where: str
+    ) -> tuple[int, ...]:
         """The same, as positions in `features`."""
         if given is None:
             return ()
+        if isinstance(features, Elements) and names_in(given, self.source) in (
+            ["*"],
+            [features.first.column],
+        ):
+            return tuple(range(len(features)))
         chosen = {feature.name for feature in self.among(features, given, where)}
         return tuple(j for j, feature in enumerate(features) if feature.name in chosen)
 

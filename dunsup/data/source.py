@@ -37,13 +37,13 @@ class Request:
         """About 8 MB of rows, but enough to outweigh the work per column, and the summary."""
         fits = (1 << 20) // self.width
         outweighing = min(16 * self.summary_rows, 8 * fits)
-        return min(max(fits, min(4000, 16 * fits), outweighing, 16), 100_000)
+        return max(min(max(fits, min(4000, 16 * fits), 16), 100_000), outweighing)
 
     def block_rows(self, rows: int) -> int:
         """About 64 MB of rows. Less for a small input, so that it still runs in parallel."""
         least, most = ((size // 8) // self.width + 1 for size in (2 << 20, 64 << 20))
         # A block's summary can cost as much as `width` rows. A power of two shares out evenly.
-        least = max(least, min(8 * self.width, self.batch_rows))
+        least = max(least, min(max(8 * self.width, 2 * self.summary_rows), self.batch_rows))
         blocks = 1 << min(4, (rows // least + 1).bit_length() - 1)
         return min(-(-rows // blocks) or 1, max(most, self.batch_rows))
 
@@ -59,6 +59,14 @@ class Source(ABC):
     #: What a report calls it. It never holds a credential.
     description = "data in memory"
     roles: dict[str, Role]
+    #: The column that holds a matrix's rows as vectors, and what that matrix calls its columns.
+    matrix_column: str | None = None
+    matrix_names: Sequence[str] = ()
+    #: The entries in a row of that matrix, if it is sparse, and whether it may be made dense a batch at a time.
+    matrix_entries = 0.0
+    may_be_dense = True
+    #: The labels of the rows, if they are in memory.
+    index: Any = None
     dataset: Dataset | None = None
     #: Equal for two sources only if their columns are plain numbers of the same names and types.
     signature: Any = None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def unpacked(places: Array) -> tuple[Array, Array]:
 class Batch:
     """The usable rows among rows `start` to `start + length` of block number `block`."""
 
-    values: Array  # (n, d), C order, float32 or float64
+    values: Any  # (n, d) float32 or float64: an array in C order, or `SparseRows`
     given_weights: Array | None = None  # (n,), all positive
     block: int = 0
     start: int = 0

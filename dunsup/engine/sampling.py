@@ -78,22 +78,14 @@ class SamplePieces:
         if len(all_keys) > self.most:
             threshold = min(threshold, float(np.partition(all_keys, self.most)[self.most]))
         kept = np.flatnonzero(all_keys < threshold)
-        # The values are most of it, so each piece's go straight to their place.
         starts = np.cumsum([0, *map(len, keys)])
-        edges, first = kept.searchsorted(starts), drawn[0].values
-        values = pooled((len(kept), first.shape[1]), first.dtype)
-
-        def copy(pieces: slice) -> None:
-            for j in range(pieces.start, pieces.stop):
-                own = slice(edges[j], edges[j + 1])
-                drawn[j].values.take(kept[own] - starts[j], 0, values[own], "clip")
-
-        in_slabs(copy, len(drawn), values.size // len(drawn), len(drawn) // 16 + 1)
+        rows = np.split(kept, kept.searchsorted(starts[1:-1]))
+        values = _gathered([piece.values for piece in drawn], list(map(np.subtract, rows, starts)))
         weights, positions = (
             joined([getattr(r, n) for r in drawn])[kept] for n in ("weights", "positions")
         )
-        rows = WeightedRows(frozen(values), frozen(weights), positions)
-        return Sample(rows, joined(importance)[kept], all_keys[kept], threshold)
+        whole = WeightedRows(frozen(values), frozen(weights), positions)
+        return Sample(whole, joined(importance)[kept], all_keys[kept], threshold)
 
     def sample(self, passes: Passes) -> Sample:
         """The sample, once the pass is over and the rows' positions are known."""
@@ -101,6 +93,21 @@ class SamplePieces:
         assert sample.drawn.positions is not None
         drawn = replace(sample.drawn, positions=passes.positions(sample.drawn.positions))
         return sample._replace(drawn=drawn)
+
+
+def _gathered(pieces: list[Any], rows: list[Array]) -> Any:
+    """Some rows of each piece. They are most of a sample's bytes, so they go straight to their place."""
+    if not isinstance(first := pieces[0], np.ndarray):
+        return joined(list(map(taken, pieces, rows)))
+    edges = np.cumsum([0, *map(len, rows)])
+    values = pooled((edges[-1], first.shape[1]), first.dtype)
+
+    def copy(some: slice) -> None:
+        for j in range(some.start, some.stop):
+            pieces[j].take(rows[j], 0, values[edges[j] : edges[j + 1]], "clip")
+
+    in_slabs(copy, len(pieces), values.size // len(pieces), len(pieces) // 16 + 1)
+    return values
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from dunsup.engine.batch import Batch
 from dunsup.engine.merging import Summariser, merge_all
 from dunsup.engine.threads import check_interrupted, in_threads
 from dunsup.kernels.jit import Array, frozen
-from dunsup.kernels.memory import taken
+from dunsup.kernels.memory import joined, taken
+from dunsup.kernels.sparse import SparseRows
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,7 +30,7 @@ class WeightedRows:
     With a `cost` per row, in multiply-adds, passes are shared between threads.
     """
 
-    values: Array  # (m, d)
+    values: Any  # (m, d), an array or `SparseRows`
     weights: Array  # (m,)
     positions: Array | None = None  # (m,) in the whole input, if they are rows of it
     cost: int = 0
@@ -45,7 +46,7 @@ class WeightedRows:
     def beside(self, other: "WeightedRows") -> "WeightedRows":
         """These rows, and then the others."""
         values, weights = (
-            np.vstack([self.values, other.values]),
+            joined([self.values, other.values]),
             np.append(self.weights, other.weights),
         )
         is_placed = self.positions is not None and other.positions is not None
@@ -90,21 +91,24 @@ class WeightedRows:
         return merge_all(*in_threads(summarise, batches))
 
 
-def row_keys(values: Array, scale: Array) -> Array:
+def row_keys(values: Any, scale: Array) -> Array:
     """(n,) numbers that are equal for equal rows, and almost never for others."""
     direction = scale * np.sqrt(np.arange(2, len(scale) + 2) * np.pi)
+    if isinstance(values, SparseRows):
+        return values.row_sums(values.data * direction[values.columns])
     keys = np.einsum("ij,j->i", values, direction)
     return row_keys(np.nan_to_num(values, nan=-0.37), scale) if np.isnan(keys).any() else keys
 
 
-def distinct_rows(values: Array, scale: Array) -> tuple[Array, Array]:
+def distinct_rows(values: Any, scale: Array) -> tuple[Array, Array]:
     """The first of each set of equal rows, in the order of their keys, and the set of each row."""
     keys = row_keys(values, scale)
     order = keys.argsort()
     is_new, keys = np.ones(len(keys), bool), keys[order]
     if len(tied := np.flatnonzero(keys[1:] == keys[:-1])):
         order = order[np.lexsort((order, keys))]  # ties go by position, which a quick sort loses
-        is_new[tied + 1] = (values[order[tied]] != values[order[tied + 1]]).any(axis=1)
+        left, right = (getattr(v, "csr", v) for v in (values[order[tied]], values[order[tied + 1]]))
+        is_new[tied + 1] = (left != right).sum(axis=1) > 0
     groups = np.empty(len(values), np.intp)
     groups[order] = np.cumsum(is_new) - 1
     return order[is_new], groups

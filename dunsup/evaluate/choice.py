@@ -88,7 +88,7 @@ def choose_k(
     largest = last._with_size(wanted[-1])
     largest._check()
     source = last._source(through(before, data, sample_weight))
-    preparation = Preparation(source, last, sample_weight, last._typing())
+    preparation = Preparation(source, last, sample_weight, largest._needs())
     with serial_blas(), preparation.survey(largest._survey(preparation)) as training:
         sweep = interruptible(lambda: last._sweep(largest, training))
         table, best, why_unclear = interruptible(lambda: _compare(sweep, wanted, method))

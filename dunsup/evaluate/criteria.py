@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dunsup.engine.batch import Batch
 from dunsup.engine.weighted_rows import WeightedRows, at_most
 from dunsup.evaluate.silhouettes import cluster_sums, widths_from
 from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array, frozen
+from dunsup.kernels.sparse import SparseRows
 from dunsup.metric import FittedMetric
+from dunsup.prepare.moments import moments
 from dunsup.sweep import Labeller, Sweep
 
 #: Rows at which each score is steady to about 0.01, given how often it is computed.
@@ -39,6 +42,17 @@ def _sums_of_each(
 def dispersions(fitted_metric: FittedMetric, rows: WeightedRows, labels: Array) -> Array:
     """(candidates,) the within-cluster sum of squares, or for other metrics its like."""
     weights, k = rows.weights, labels.max() + 1
+    if fitted_metric.name == "euclidean" and isinstance(rows.values, SparseRows):
+        groups = (
+            (Batch(rows.values[own == c], weights[own == c]) for c in np.unique(own))
+            for own in labels.T
+        )
+        return np.array(
+            [
+                sum(m.squares @ fitted_metric.factor**2 for m in map(moments, each) if m)
+                for each in groups
+            ]
+        )
     if fitted_metric.name == "euclidean":
         squares = (
             group_moments(rows.values, weights, own.astype(np.int32), k)[2] for own in labels.T
@@ -70,7 +84,16 @@ def silhouettes(
 def structureless(sweep: Sweep, rows: WeightedRows, random: np.random.Generator) -> WeightedRows:
     """Rows with no clusters: uniform in the box that the data spans on its principal axes."""
     fitted_metric, values = sweep.fitted_metric, rows.values.astype(float)
-    if fitted_metric.name in ("gower", "binary", "hamming"):  # these columns cannot be rotated
+    if isinstance(values, SparseRows):  # each column's entries go to rows of their own
+        columns = values.csr.tocsc()
+        counts = np.diff(columns.indptr)
+        columns.indices = np.concatenate(
+            [[], *(random.choice(len(rows), n, False) for n in counts[counts > 0])]
+        ).astype(columns.indptr.dtype)
+        values = SparseRows.of(
+            type(columns)((columns.data, columns.indices, columns.indptr), columns.shape)
+        )
+    elif fitted_metric.name in ("gower", "binary", "hamming"):  # these columns cannot be rotated
         values = random.permuted(values, axis=0)
         recipe = sweep.training.recipe
         for j in np.flatnonzero(

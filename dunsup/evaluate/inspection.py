@@ -1,16 +1,23 @@
 """The one pass behind profiles, silhouettes, plots and reports: exact tallies, and a sample."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from dunsup.base import LABELS, Clusterer, estimators_of, steps_of
 from dunsup.data.encode import Encoder
-from dunsup.data.frames import FrameSource
-from dunsup.data.select import FeatureColumn, FeatureFinder, field_of, match_columns
+from dunsup.data.select import (
+    Elements,
+    FeatureColumn,
+    FeatureFinder,
+    field_of,
+    match_columns,
+    names_in,
+)
 from dunsup.data.source import Source, as_table, columns_of
 from dunsup.engine.batch import packed, unit_weights
 from dunsup.engine.rows import Rows
@@ -20,11 +27,16 @@ from dunsup.evaluate.tallies import GroupMoments, LevelCounts, Strata, chosen_ro
 from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import taken
+from dunsup.kernels.sparse import dense
 from dunsup.prepare.features import is_identifier
 from dunsup.prepare.weights import RawBatch, Weights
 from dunsup.scoring.chain import Chain, ResultColumns
 
 NUMERIC, CATEGORICAL = ("number", "time"), ("category", "boolean")
+#: A sparse vector of up to this many elements is also described element by element.
+_MOST_LISTED_TERMS = 1000
+#: A sparse sample of up to this many cells is quicker to work on as an array.
+_MOST_DENSE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -38,12 +50,14 @@ class Inspection:
     moments: GroupMoments
     categorical: list[FeatureColumn]
     levels: Sequence[LevelCounts]
+    term_names: Sequence[str]  # of a sparse vector's elements
+    term_sums: Any  # SciPy's (groups, terms), or None
     # The sample, in input order.
     groups: Array  # (m,)
     positions: Array  # (m,)
     names: Array  # (m,) what to call each row
     own_weights: Array  # (m,)
-    values: Array  # (m, features) as the estimator cleans them
+    values: Any  # (m, features) as the estimator cleans them
     numbers: Array  # (m, numeric) in their own units
 
     @property
@@ -59,16 +73,19 @@ class Inspection:
 
 
 def profiled_features(
-    source: Source, features: frozenset[str], columns: Any
+    source: Source, features: Container[str], columns: Any
 ) -> list[FeatureColumn]:
     """The features to describe: those named, or all but identifiers and vectors that are no features."""
     finder = FeatureFinder(source)
     if columns is not None:
-        return [feature for feature in finder.match(columns, "columns") if feature.kind != "other"]
+        named = [c for c in names_in(columns, source) if not finder.whole([c])]
+        return [feature for feature in finder.match(named, "columns") if feature.kind != "other"]
     found = []
     for column, role in source.roles.items():
         try:
-            own = finder.of(column).values() if role != "index" else ()
+            vector = finder.whole([column])
+            is_wide = vector and (source.matrix_entries or len(vector) > _MOST_LISTED_TERMS)
+            own = finder.of(column).values() if role != "index" and not is_wide else ()
         except DataError:  # a column that no model could take has no place in a default
             continue
         found += [
@@ -77,6 +94,13 @@ def profiled_features(
             if x.name in features or not (x.length or is_identifier(x) or x.kind == "other")
         ]
     return found
+
+
+def _terms(source: Source, read: Sequence[str], columns: Any) -> Elements | None:
+    """The sparse vector whose elements describe clusters: the first that is named, or that the model reads."""
+    finder = FeatureFinder(source)
+    vectors = (finder.whole([c]) for c in (read if columns is None else names_in(columns, source)))
+    return next(filter(None, vectors), None)
 
 
 def _with_labels(labels: Callable[[Array], Array] | None, rows: Array) -> tuple[Array, Array]:
@@ -89,6 +113,7 @@ class _Inspector:
     groups: int
     numeric: Encoder
     categorical: list[FeatureColumn]
+    terms: Encoder | None
     name: str | None
     size: int
     least: int
@@ -109,6 +134,11 @@ class _Inspector:
             )
             for feature in self.categorical
         )
+        term_sums = None
+        if self.terms:
+            members = csr_array((weights, (groups, np.arange(n))), (self.groups, n))
+            entries = self.terms(columns_of(chunk, columns, self.terms.columns))
+            term_sums = members @ entries.with_data(np.nan_to_num(entries.data)).csr
         keys = np.random.default_rng([self.seed, block, start]).random(n)
         usable = np.flatnonzero(weights)
         # With a bound on the rows, this chunk need only bring a generous share of the sample.
@@ -129,6 +159,7 @@ class _Inspector:
             *tallies,
             moments,
             levels,
+            term_sums,
             Strata(self.size, self.least, keys[rows], groups[rows], payload),
         )
 
@@ -150,36 +181,65 @@ def inspect(
     is_clusterer = isinstance(estimator, Clusterer)
     groups = 1 + (len(estimator.cluster_sizes_) if is_clusterer else 1)
     function = partial(_with_labels, estimator._model.labels if is_clusterer else None)
-    last = estimator._step(function, LABELS, ResultColumns(estimator._recipe.names))
+    last = estimator._step(function, LABELS, ResultColumns(estimator._recipe.names, None, True))
     chain, weights = Chain([*steps_of(model)[:-1], last], source), Weights(source, sample_weight)
     features = profiled_features(source, chain.features, columns)
     numeric, categorical = (
         [x for x in features if x.kind in kinds] for kinds in (NUMERIC, CATEGORICAL)
     )
-    has_index = isinstance(source, FrameSource) and not source.lazy
+    has_index = source.index is not None
     if name is not None:
         name, *_ = match_columns(source, name, "labels")
     elif not has_index:
         name = next((column for column, role in source.roles.items() if role == "index"), None)
-    extra = [*(feature.column for feature in features), *weights.columns, *([name] if name else [])]
+    terms = _terms(source, chain.columns, columns)
+    extra = [
+        *(feature.column for feature in (*features, *(terms or [])[:1])),
+        *weights.columns,
+        *([name] if name else []),
+    ]
     passes, reader = weights.open(
         chain.request_with(source, extra, [feature.name for feature in categorical])
     )
     bound = passes.most_rows if passes.blocks.exact and sample_weight is None else None
     least = max(12, min(200, size // (2 * groups)))
     inspector = _Inspector(
-        chain, groups, Encoder(numeric, {}), categorical, name, size, least, bound, seed
+        chain,
+        groups,
+        Encoder(numeric, {}),
+        categorical,
+        terms and Encoder(terms, {}, (), True),
+        name,
+        size,
+        least,
+        bound,
+        seed,
     )
-    counts, sizes, moments, levels, strata = Rows(passes, reader).reduce(inspector, "Inspecting")
+    counts, sizes, moments, levels, term_sums, strata = Rows(passes, reader).reduce(
+        inspector, "Inspecting"
+    )
     if not counts[1:].any():
         raise DataError(f"The data has no rows that the model can use.{source.why_empty()}")
     strata = strata.trimmed()
-    places, names, *rest = strata.payload
+    places, names, own_weights, values, numbers = strata.payload
+    if len(values) * values.shape[1] <= _MOST_DENSE and estimator._sparsity != "as given":
+        values = dense(values)
     positions = passes.positions(places)
     if name is None:
-        names = np.asarray(source.frame.index[positions] if has_index else positions, object)  # type: ignore[attr-defined]
-    found = counts, sizes, numeric, moments, categorical, levels, strata.groups, positions, names
-    return Inspection(estimator, *found, *rest)
+        names = np.asarray(source.index[positions] if has_index else positions, object)
+    tallies = (
+        counts,
+        sizes,
+        numeric,
+        moments,
+        categorical,
+        levels,
+        terms.names if terms else (),
+        term_sums,
+    )
+    return Inspection(
+        estimator, *tallies, strata.groups, positions, names, own_weights, values, numbers
+    )
 
 
 def require_clusterer(model: Any, what: str) -> Any:

@@ -16,6 +16,7 @@ from dunsup.kernels.ranks import quantiles
 
 #: How far from the whole, in its standard deviations, a cluster must be for that to be mentioned.
 _NOTABLE = 0.3
+_TOP_TERMS = 10
 _MEDIAN_FLOATS = 1 << 21
 _MOST_SECONDS = 9e12  # that pandas can hold as a time
 
@@ -56,9 +57,30 @@ def _shares(found: Inspection, j: int) -> Array:
     )
 
 
+def top_terms(found: Inspection) -> list[list[str]]:
+    """For each group, the terms whose means most exceed the whole's. Then the whole's commonest."""
+    if found.term_sums is None:
+        return [[] for _ in range(len(found.sizes) + 1)]
+    whole, terms = found.term_sums.sum(axis=0) / found.sizes.sum(), []
+    for group, size in enumerate(found.sizes):
+        own = found.term_sums[[group]]
+        terms.append((own.indices, own.data / (size or 1) - whole[own.indices]))
+    terms.append((used := np.flatnonzero(whole), whole[used]))
+    return [
+        [
+            found.term_names[numbers[j]]
+            for j in np.lexsort((numbers, -excess))[:_TOP_TERMS]
+            if excess[j] > 0
+        ]
+        for numbers, excess in terms
+    ]
+
+
 def distinctions(found: Inspection) -> list[list[str]]:
     """For each group, up to three phrases on what sets it apart, strongest first."""
     phrases: list[list[tuple[float, str]]] = [[] for _ in found.sizes]
+    for own_phrases, terms in zip(phrases, top_terms(found), strict=False):
+        own_phrases += [(np.inf, f"much of {', '.join(terms[:5])}")] * bool(terms)
     means, scores = means_and_spreads(found)[0], contrasts(found)
     strongest = np.argsort(-np.abs(scores), axis=1)[:, :3]
     for group, own in enumerate(scores.tolist()):
@@ -104,6 +126,9 @@ def profile_of(found: Inspection) -> pd.DataFrame:
         "share": sizes[shown] / sizes[-1],
         "distinguished_by": [phrases[group] for group in shown],
     }
+    if found.term_sums is not None:
+        terms = top_terms(found)
+        table["top_terms"] = [", ".join(terms[group]) for group in shown]
     means, spreads, medians = (a[shown].T for a in (*means_and_spreads(found), _medians(found)))
     for j, feature in enumerate(found.numeric):
         table[f"{feature.name}_mean"] = in_units(means[j], feature)
@@ -135,7 +160,8 @@ def profile(model: Any, data: Any, columns: Any = None, sample_weight: Any = Non
     -------
     DataFrame with a row for each cluster, for -1 if any row is unassigned, and for "all"
         It has `size`, `share` and `distinguished_by`; `NAME_mean`, `NAME_median` and `NAME_std`
-        for numbers and times; and `NAME_top` and `NAME_top_share` for categories. Missing values
+        for numbers and times; and `NAME_top` and `NAME_top_share` for categories. A sparse
+        vector gives `top_terms`: the elements whose means most exceed the whole's. Missing values
         are skipped. All is exact but the medians, where `medians_from_sample` says so, and the
         shares of a column with over 2,000 levels, which can be too low.
 

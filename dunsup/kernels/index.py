@@ -10,6 +10,8 @@ from dunsup.kernels.codes import ERROR, PANEL, coded, in_panels
 from dunsup.kernels.emit import BYTE_PRODUCTS
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.nearest import nearest, nearest_squares, nearest_sums
+from dunsup.kernels.sparse import SparseRows
+from dunsup.kernels.sparse_distances import SparseCenters
 from dunsup.kernels.tiles import padded
 from dunsup.kernels.touched import touched_sums
 
@@ -115,12 +117,22 @@ class CenterIndex:
         self.centers, self.factor = frozen(np.asarray(centers, float)), frozen(factor)
         self._is_plain = not is_worth_indexing(*centers.shape)
         self._built: dict[bool, _Built] = {}
+        self._sparse: SparseCenters | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CenterIndex, (self.centers, self.factor)  # the codes suit only this kind of CPU
 
-    def labels(self, rows: Array, quick: bool = False) -> Array:
+    @property
+    def for_sparse(self) -> SparseCenters:
+        """The same centres, for sparse rows."""
+        with _building:
+            self._sparse = self._sparse or SparseCenters(self.centers, self.factor)
+        return self._sparse
+
+    def labels(self, rows: Any, quick: bool = False) -> Array:
         """(n,) exactly, or if `quick`, the nearest in a few cells."""
+        if isinstance(rows, SparseRows):
+            return self.for_sparse.squares(rows)[0]
         if self._is_plain:
             return nearest(rows, self.centers, self.factor)
         with _building:
@@ -150,16 +162,20 @@ class CenterIndex:
             )
         return labels
 
-    def squares(self, rows: Array, quick: bool = False) -> tuple[Array, Array]:
+    def squares(self, rows: Any, quick: bool = False) -> tuple[Array, Array]:
         """(n,) labels, and (n,) squared distances to those centres."""
+        if isinstance(rows, SparseRows):
+            return self.for_sparse.squares(rows)
         if self._is_plain:
             return nearest_squares(rows, self.centers, self.factor)
         labels, squares = self.labels(rows, quick), np.empty(len(rows))
         own_squares(frozen(rows), labels, self.centers, frozen(padded(self.factor)), squares)
         return labels, squares
 
-    def sums(self, rows: Array, weights: Array, quick: bool = False) -> tuple[Array, Any]:
+    def sums(self, rows: Any, weights: Array, quick: bool = False) -> tuple[Array, Any]:
         """(n,) labels, and sums that merge, and as an array are those of `nearest_sums`."""
+        if isinstance(rows, SparseRows):
+            return self.for_sparse.sums(rows, weights)
         if self._is_plain:
             return nearest_sums(rows, weights, self.centers, self.factor)
         labels = self.labels(rows, quick)

@@ -62,6 +62,8 @@ def routine(function: Function) -> Function:
 
 def frozen(array: Array) -> Array:
     """A read-only, C-ordered view, so that a kernel compiles once for all its callers' inputs."""
+    if not isinstance(array, np.ndarray):  # sparse rows freeze their own arrays
+        return array
     if not array.flags.writeable and array.flags.c_contiguous:
         return array
     view = np.ascontiguousarray(array).view()

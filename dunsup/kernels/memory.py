@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from dunsup.kernels.jit import Array
+from dunsup.kernels.sparse import SparseRows, stacked
 
 
 def pooled(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
@@ -27,14 +28,18 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     return array
 
 
-def taken(values: Array, rows: Array) -> Array:
+def taken(values: Any, rows: Array) -> Any:
     """`values[rows]`, in pooled memory. The row numbers are not checked."""
+    if isinstance(values, SparseRows):
+        return values[rows]
     return values.take(rows, 0, pooled((len(rows), *values.shape[1:]), values.dtype), "clip")
 
 
-def joined(pieces: Sequence[Array]) -> Array:
+def joined(pieces: Sequence[Any]) -> Any:
     """The rows of arrays of one type, in pooled memory if there are several."""
     if len(pieces) == 1:
         return pieces[0]
+    if isinstance(pieces[0], SparseRows):
+        return stacked(pieces)
     shape = (sum(map(len, pieces)), *pieces[0].shape[1:])
     return np.concatenate(pieces, out=pooled(shape, pieces[0].dtype))

@@ -5,6 +5,9 @@ import numpy as np
 from dunsup.kernels.jit import Array, helper, kernel
 from dunsup.kernels.simd import WIDE64, Vec, fma, if_less, item, load, lower, splat, store
 
+#: With this many columns for each point, the points are quicker to merge in their own span.
+_WIDE = 16
+
 
 def as_columns(points: Array, factor: Array, *others: Array) -> Array:
     """A line for each coordinate of (m, d) points, and for each of `others`, padded with NaN."""
@@ -26,6 +29,16 @@ def squares_from(columns: Array, d: int, a: int, first: int) -> Vec:
     return square
 
 
+def _in_own_span(points: Array, factor: Array) -> Array:
+    """(m, m) coordinates with the same distances, to eight digits."""
+    used = np.flatnonzero((points != points[0]).any(axis=0))
+    gaps = points.take(used, axis=1)
+    gaps -= points[0, used]
+    gaps *= factor[used]
+    values, vectors = np.linalg.eigh(gaps @ gaps.T)
+    return np.asarray(vectors * np.sqrt(values.clip(0)))
+
+
 def ward_merges(points: Array, weights: Array, factor: Array) -> tuple[Array, Array]:
     """The merges from cheapest to dearest: (m - 1, 2) a point of each side, and (m - 1,) costs.
 
@@ -40,11 +53,18 @@ def ward_merges(points: Array, weights: Array, factor: Array) -> tuple[Array, Ar
     return pairs[order], costs[order]
 
 
+def center_merges(centers: Array, weights: Array, factor: Array) -> tuple[Array, Array]:
+    """The same for a seeding, in which eight digits are enough."""
+    if centers.shape[1] > _WIDE * len(centers):
+        centers, factor = _in_own_span(centers, factor), np.ones(len(centers))
+    return ward_merges(centers, weights, factor)
+
+
 def ward_merge(centers: Array, weights: Array, factor: Array, k: int) -> Array:
     """(k, d) what is left of (m, d) centres after the merges that raise the inertia least."""
     if len(centers) <= k:
         return centers
-    pairs, _ = ward_merges(centers, weights, factor)
+    pairs, _ = center_merges(centers, weights, factor)
     return merged(centers.copy(), weights.copy(), pairs[: len(centers) - k])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array
 from dunsup.kernels.pairwise import Formula, KernelMetric, to_points
+from dunsup.kernels.sparse import SparseRows
 from dunsup.stored import stored
 
 
@@ -44,5 +45,7 @@ class Centers:
 
     def distances(self, rows: Array) -> Array:
         """(n, k) distances to every centre."""
+        if isinstance(rows, SparseRows):
+            return self._index.for_sparse.distances(rows)[:, np.argsort(self.label_of_center)]
         points = self.points[np.argsort(self.label_of_center)]
         return to_points(KernelMetric(Formula.EUCLIDEAN, points[0], self.factor), rows, points)

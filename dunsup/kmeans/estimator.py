@@ -19,6 +19,7 @@ from dunsup.checkpoint import full_passes
 from dunsup.engine.resources import require_memory
 from dunsup.engine.sampling import Sample, uniform_sampler
 from dunsup.errors import DataError, check_amount, check_choice, check_count
+from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array
 from dunsup.kmeans.centers import Centers
 from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
@@ -26,7 +27,8 @@ from dunsup.kmeans.many import ManySearch, held_size, is_many, mini_batches, on_
 from dunsup.kmeans.search import PILOT_ROWS, SampleSearch, first_sample_size, sample_size
 from dunsup.kmeans.seeding import SEEDINGS, Oversampling
 from dunsup.kmeans.sweep import KMeansSweep
-from dunsup.prepare.preparation import Preparation, Survey
+from dunsup.prepare.preparation import Needs, Preparation, Survey
+from dunsup.prepare.sparsity import Sparsity
 from dunsup.prepare.training import Training
 
 MOST_CLUSTERS = 1_000_000
@@ -140,11 +142,15 @@ class KMeans(CenterClusterer):
             8 * _COPIES_OF_CENTERS * k * d, what, "Ask for fewer clusters, or use a PCA first."
         )
         is_sampled = isinstance(self.init, str) or self.algorithm != "lloyd" or self.checkpoint
-        size = PILOT_ROWS if is_many(k, d) else first_sample_size(k)
+        size = PILOT_ROWS if is_many(k, d, preparation.is_sparse) else first_sample_size(k)
         return Survey(sample_size=size if is_sampled else 0)
 
-    def _summary_rows(self) -> int:
-        return int(self.n_clusters)
+    @property
+    def _sparsity(self) -> Sparsity:
+        return "where quicker"
+
+    def _needs(self) -> Needs:
+        return replace(super()._needs(), summary_rows=lambda *_: int(self.n_clusters))
 
     def _fit(
         self, training: Training, drawn: tuple[Sample, Solution | None] | None = None
@@ -183,6 +189,7 @@ class KMeans(CenterClusterer):
             restarts,
             self.max_iter,
             training.seed,
+            training.entries,
         )
 
     def _rule(self, training: Training, search: SampleSearch) -> StoppingRule:
@@ -197,7 +204,7 @@ class KMeans(CenterClusterer):
         recipe, given = training.recipe, self.init
         if isinstance(given, pd.DataFrame) and set(given.columns) == set(recipe.names):
             given = given[recipe.names]
-        centers = np.asarray(given, float)
+        centers = np.asarray(given.toarray() if hasattr(given, "toarray") else given, float)
         if centers.shape != (self.n_clusters, recipe.width) or not np.isfinite(centers).all():
             raise DataError(
                 f"init must hold finite numbers in the shape {(self.n_clusters, recipe.width)}, "
@@ -214,7 +221,7 @@ class KMeans(CenterClusterer):
         size = (
             first_sample.size
             if self.algorithm == "lloyd"
-            else sample_size(search.k, len(search.factor), seen.rows)
+            else sample_size(search.k, search.entries or len(search.factor), seen.rows)
         )
         if search.init not in ("k-means||", "k-means++"):
             return training.draw(
@@ -230,7 +237,7 @@ class KMeans(CenterClusterer):
         seen = training.moments
         typical = max(reference.inertia, 1e-30 * training.total_squares, 1e-280) / seen.weight
         draw = uniform_sampler(size, seen.rows, seen.weight, training.seed + 1)
-        importance = Oversampling(reference.centers, training.recipe.factor, typical)
+        importance = Oversampling(CenterIndex(reference.centers, training.recipe.factor), typical)
         return training.draw(replace(draw, importance=importance), "Oversampling")
 
     def _starts(

@@ -12,6 +12,7 @@ from dunsup.engine.weighted_rows import Reduce
 from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.lloyd import move_centers
+from dunsup.kernels.sparse import dense
 
 #: Gains shrink slowly while each is over this share of the last, and then overshooting pays.
 _SLOW_SHRINKING = 0.3
@@ -49,7 +50,7 @@ class Farthest:
     def among(cls, rows: Array, squares: Array, count: int) -> "Farthest":
         values, firsts = np.unique(squares, return_index=True)
         chosen = firsts[values > 0][::-1][:count]
-        return cls(rows[chosen], squares[chosen], count)
+        return cls(dense(rows[chosen]), squares[chosen], count)
 
     def merge(self, other: Self) -> "Farthest":
         rows, squares = np.vstack([self.rows, other.rows]), np.append(self.squares, other.squares)

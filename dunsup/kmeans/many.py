@@ -16,7 +16,8 @@ from dunsup.engine.threads import in_threads
 from dunsup.engine.weighted_rows import Reduce, WeightedRows, distinct_rows
 from dunsup.kernels.index import CenterIndex, cells_of, quick_share
 from dunsup.kernels.jit import Array
-from dunsup.kernels.ward import merged, ward_merges
+from dunsup.kernels.sparse import SparseRows, dense
+from dunsup.kernels.ward import center_merges, merged
 from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
 from dunsup.kmeans.seeding import filled
 from dunsup.prepare.training import Training
@@ -27,10 +28,16 @@ _MANY, _MANY_IF_WIDE, _WIDE_FLOATS = 1000, 128, 1 << 16
 _FIRST_ROWS_PER_CLUSTER, _LEAST_FIRST_ROWS = 96, 50_000
 #: Candidates for each cluster. More gain little, and fewer are taken past this many floats (128 MB).
 _CANDIDATES, _FEWEST_CANDIDATES, _MOST_CANDIDATE_FLOATS = 3, 1.75, 1 << 24
+#: So many are cheap, and improve a few clusters.
+_CHEAP_CANDIDATES = 300
 #: The share of them that each round draws: the first by weight, and the others by cost.
 _ROUND_SHARES = (1 / 3, 2 / 3)
 #: Rounds go on, up to this many, while there are too few distinct candidates.
 _MOST_ROUNDS = 20
+#: Where clusters touch, a squared gap between neighbours is under a + b / d times a row's cost.
+_TOUCHING = 2, 20
+#: More rounds then go on while one gains this share of a cluster's inertia, and that share of the whole.
+_USEFUL_GAIN, _LEAST_GAIN = 0.05, 1e-3
 #: Ward's merges are quadratic, so they are found within cells of this many candidates.
 _WARD_CELL = 512
 #: A mini-batch is left after this many steps, or at this gain times the tolerance factor.
@@ -39,9 +46,9 @@ _BATCH_STEPS, _BATCH_TOLERANCE = 30, 2e-5
 _MOST_SAMPLE_BYTES = 256 << 20
 
 
-def is_many(k: int, d: int) -> bool:
-    """Whether k clusters of d features take this search."""
-    return k > _MANY or (k >= _MANY_IF_WIDE and k * d >= _WIDE_FLOATS)
+def is_many(k: int, d: int, is_sparse: bool) -> bool:
+    """Whether k clusters of d features take this search. For sparse rows, the centres are the cost."""
+    return k > _MANY or ((is_sparse or k >= _MANY_IF_WIDE) and k * d >= _WIDE_FLOATS)
 
 
 def batch_sizes(k: int, rows: int) -> list[int]:
@@ -53,14 +60,21 @@ def batch_sizes(k: int, rows: int) -> list[int]:
 
 def held_size(k: int, training: Training) -> int:
     """The rows of the largest mini-batch that the driver should hold, or 0."""
-    rows, row_bytes = training.moments.rows, training.recipe.width * training.dtype.itemsize
+    rows, row_bytes = (
+        training.moments.rows,
+        8 * training.binding.request().width
+        if training.entries
+        else training.recipe.width * training.dtype.itemsize,
+    )
     sizes = batch_sizes(k, rows)
     return max((n for n in sizes if n < rows and n * row_bytes <= _MOST_SAMPLE_BYTES), default=0)
 
 
 def on_driver(rows: WeightedRows, k: int) -> Reduce:
     """Passes over rows in memory, in pieces long enough to outweigh their sums."""
-    return rows.in_pieces_of(max(4096, 4 * k)).reduce
+    values = rows.values
+    density = len(values.data) / len(rows) / values.width if isinstance(values, SparseRows) else 1
+    return rows.in_pieces_of(max(4096, int(k / max(density, 1e-9) / 8 + 4 * k))).reduce
 
 
 def mini_batches(k: int, training: Training, sample: Sample | None) -> list[Reduce]:
@@ -110,7 +124,9 @@ class ManySearch:
         # The pilot's total is only an estimate, so rows are drawn to spare.
         sampler = Sampler(1.5 * count / whole if whole else np.inf, count, seed, cost)
         rows = reduce(sampler).joined().drawn.values
-        return np.asarray(rows[distinct_rows(rows, self.factor)[0]] if len(rows) else rows, float)
+        return np.asarray(
+            dense(rows[distinct_rows(rows, self.factor)[0]] if len(rows) else rows), float
+        )
 
     def at_random(self, reduce: Reduce, pilot: WeightedRows, number: int) -> Array:
         """(k, d) rows, drawn by weight."""
@@ -119,15 +135,27 @@ class ManySearch:
 
     def parallel(self, reduce: Reduce, pilot: WeightedRows, number: int) -> Array:
         """(k, d) centres by k-means||. `pilot` is a small sample that stands for the same rows."""
-        weighed = self._weighed(reduce, self._candidates(reduce, pilot, number))
-        centers, weights = weighed.means[weighed.sizes > 0], weighed.sizes[weighed.sizes > 0]
-        del weighed
-        return filled(self._reclustered(centers, weights), self.k)
+        random, inertia = np.random.default_rng([self.seed, number]), np.inf
+        centers, are_clear = self._reclustered(reduce, self._candidates(reduce, pilot, random))
+        for _ in range(_MOST_ROUNDS if are_clear else 0):  # some clusters may still lack a centre
+            found = self._weighed(reduce, centers)
+            if inertia - found.inertia <= max(_USEFUL_GAIN / self.k, _LEAST_GAIN) * found.inertia:
+                return found.means
+            drawn = self._drawn(reduce, pilot, found.means, self.k, int(random.integers(1 << 31)))
+            inertia, (centers, _) = (
+                found.inertia,
+                self._reclustered(reduce, np.vstack([found.means, drawn])),
+            )
+        return centers
 
-    def _candidates(self, reduce: Reduce, pilot: WeightedRows, number: int) -> Array:
-        k, random = self.k, np.random.default_rng([self.seed, number])
+    def _candidates(
+        self, reduce: Reduce, pilot: WeightedRows, random: np.random.Generator
+    ) -> Array:
+        k = self.k
         wanted = np.clip(
-            _MOST_CANDIDATE_FLOATS / len(self.factor), _FEWEST_CANDIDATES * k, _CANDIDATES * k
+            _MOST_CANDIDATE_FLOATS / len(self.factor),
+            _FEWEST_CANDIDATES * k,
+            max(_CANDIDATES * k, _CHEAP_CANDIDATES),
         )
         counts, found = [int(share * wanted) + 1 for share in _ROUND_SHARES], None
         for done in range(_MOST_ROUNDS):
@@ -142,22 +170,37 @@ class ManySearch:
     def _weighed(self, reduce: Reduce, candidates: Array) -> Solution:
         return run_lloyd(reduce, [candidates], self.factor, StoppingRule(1, 0.0), quick=True)[0]
 
-    def _reclustered(self, centers: Array, weights: Array) -> Array:
-        """The cheapest of all the cells' merges are made, so each cell keeps the centres that it needs."""
-        if len(centers) <= self.k:
-            return centers
+    def _reclustered(self, reduce: Reduce, candidates: Array) -> tuple[Array, bool]:
+        """k centres, and whether the clusters lie clearly apart."""
+        weighed = self._weighed(reduce, candidates)
+        centers, weights = weighed.means[weighed.sizes > 0], weighed.sizes[weighed.sizes > 0]
+        row_cost = weighed.inertia / weights.sum()
+        del weighed, candidates
+        if (extra := len(centers) - self.k) <= 0:
+            return filled(centers, self.k), False
+        pairs = self._merges(centers, weights)
+        left = centers[pairs[extra :: self.k // 64 + 1]]
+        gaps = np.square((left[:, 0] - left[:, 1]) * self.factor).sum(axis=1)
+        are_clear = (
+            len(gaps)
+            and np.median(gaps) > (_TOUCHING[0] + _TOUCHING[1] / len(self.factor)) * row_cost
+        )
+        return merged(centers, weights, pairs[:extra]), bool(are_clear)
+
+    def _merges(self, centers: Array, weights: Array) -> Array:
+        """All the cells' merges, cheapest first. So each cell keeps the centres that it needs."""
         count = min(len(centers) // _WARD_CELL, self.k // 2)  # no merge crosses a cell
-        _, cells = cells_of(centers, self.factor, len(centers) / max(count, 1))
+        if count < 2:
+            return center_merges(centers, weights, self.factor)[0]
+        _, cells = cells_of(centers, self.factor, len(centers) / count)
 
         def merges(members: Array) -> tuple[Array, Array]:
-            pairs, costs = ward_merges(centers[members], weights[members], self.factor)
+            pairs, costs = center_merges(centers[members], weights[members], self.factor)
             return members[pairs], costs
 
         groups = np.split(np.argsort(cells, kind="stable"), np.bincount(cells).cumsum()[:-1])
         pairs, costs = map(np.concatenate, zip(*in_threads(merges, groups), strict=True))
-        return merged(
-            centers, weights, pairs[costs.argsort(kind="stable")[: len(centers) - self.k]]
-        )
+        return np.asarray(pairs[costs.argsort(kind="stable")])
 
     def settled(self, batches: Sequence[Reduce], starts: list[Array]) -> Array:
         """Lloyd's steps on each mini-batch. Only the best start goes on from the first."""

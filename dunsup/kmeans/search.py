@@ -9,6 +9,7 @@ from dunsup.engine.sampling import GROWTH, Sample, growing_sizes
 from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.kernels.hartigan import transfer_rows
 from dunsup.kernels.jit import Array
+from dunsup.kernels.sparse import dense
 from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
 from dunsup.kmeans.many import ManySearch, is_many
 from dunsup.kmeans.seeding import SEEDINGS, another_round
@@ -32,6 +33,8 @@ _BATCH_STEPS, _SHARE_OF_NOISE, _BATCH_TOLERANCE = 60, 0.03, 1e-3
 _USEFUL_GAIN, _MOST_ROUNDS = 0.05, 40
 #: With up to this many rows a cluster, one row moves a centre enough for Hartigan's rule to matter.
 _FEW_ROWS = 60
+#: An entry of a sparse row costs as much as this many dense values.
+_ENTRY_COST = 6
 _inertia = attrgetter("inertia")
 
 
@@ -62,23 +65,26 @@ class SampleSearch:
     restarts: int | None  # None leaves it to the cost of a start
     steps: int
     seed: int
+    entries: int = 0  # in a row, if rows are sparse
 
     @property
     def cost(self) -> int:
         """Of one row in one pass."""
-        return row_cost(self.k, len(self.factor))
+        return row_cost(
+            self.k, min(len(self.factor), _ENTRY_COST * self.entries or len(self.factor))
+        )
 
     @property
     def tolerance_factor(self) -> float:
         """How much looser tolerances get where a row's arithmetic costs far more than reading it."""
-        if is_many(self.k, len(self.factor)):
+        if is_many(self.k, len(self.factor), self.entries > 0):
             return min(2 * self.cost / _READING_COST, _LOOSEST_FOR_MANY)
         return min(max(1.0, self.cost / _READING_COST), _LOOSEST)
 
     @property
     def many(self) -> ManySearch | None:
         """The search that takes this one's place, if there are many clusters."""
-        if self.init == "k-means++" or not is_many(self.k, len(self.factor)):
+        if self.init == "k-means++" or not is_many(self.k, len(self.factor), self.entries > 0):
             return None
         return ManySearch(self.k, self.factor, self.seed, self.tolerance_factor)
 
@@ -98,8 +104,13 @@ class SampleSearch:
             min(_BATCH_TOLERANCE, _SHARE_OF_NOISE * self.tolerance_factor * self.k / len(points)),
             overshoot=True,
         )
-        if len(points) <= _FEW_ROWS * self.k and self.k <= 30 and self.init == "k-means||":
-            centers = transfer_rows(points.values, points.weights, centers, self.factor)
+        if (
+            len(points) <= _FEW_ROWS * self.k
+            and self.k <= 30
+            and self.init == "k-means||"
+            and not self.many
+        ):
+            centers = transfer_rows(dense(points.values), points.weights, centers, self.factor)
         return run_lloyd(points.reduce, [centers], self.factor, rule)[0]
 
     def _seed(self, points: WeightedRows, number: int) -> Array:

@@ -6,10 +6,11 @@ import numpy as np
 
 from dunsup.engine.batch import Batch, unit_weights
 from dunsup.engine.weighted_rows import WeightedRows
+from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.lloyd import rows_by_cost
 from dunsup.kernels.memory import joined
-from dunsup.kernels.nearest import nearest_squares
+from dunsup.kernels.sparse import dense
 from dunsup.kernels.ward import ward_merge
 from dunsup.kmeans.lloyd import StoppingRule, run_lloyd
 
@@ -25,18 +26,18 @@ class Oversampling:
     the bulk of the data and still holds every small group that lies far from the centres.
     """
 
-    centers: Array
-    factor: Array
+    index: CenterIndex
     typical: float  # the mean squared distance to a centre
 
     def __call__(self, batch: Batch) -> Array:
-        _, squares = nearest_squares(batch.values, self.centers, self.factor)
+        _, squares = self.index.squares(batch.values)
         return np.asarray(batch.weights * (0.5 + squares * (0.5 / self.typical)))
 
 
 def squares_to(points: WeightedRows, centers: Array, factor: Array) -> Array:
     """(m,) squared distances to the nearest centre."""
-    parts = points.reduce(lambda batch: [nearest_squares(batch.values, centers, factor)[1]])
+    index = CenterIndex(centers, factor)
+    parts = points.reduce(lambda batch: [index.squares(batch.values)[1]])
     return joined(parts)
 
 
@@ -47,7 +48,7 @@ def _oversample(
     shares = random.random(count)
     shares.sort()
     rows = rows_by_cost(frozen(points.weights), frozen(squares), shares)
-    return points.values.take(rows, axis=0).astype(float, copy=False)
+    return dense(points.values[rows]).astype(float, copy=False)
 
 
 def filled(centers: Array, k: int) -> Array:
@@ -97,7 +98,7 @@ def plus_plus(points: WeightedRows, k: int, factor: Array, random: np.random.Gen
 def at_random(points: WeightedRows, k: int, factor: Array, random: np.random.Generator) -> Array:
     """(k, d) rows, drawn by weight without replacement."""
     keys = random.exponential(size=len(points)) / points.weights
-    return filled(points.values[np.argsort(keys)[:k]].astype(float), k)
+    return filled(dense(points.values[np.argsort(keys)[:k]]).astype(float), k)
 
 
 SEEDINGS = {"k-means||": parallel, "k-means++": plus_plus, "random": at_random}

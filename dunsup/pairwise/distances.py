@@ -20,7 +20,7 @@ from dunsup.pairwise.columns import between_columns, column_survey
 from dunsup.pairwise.matrices import check_fits, full_matrix
 from dunsup.pairwise.metrics import check_metric, fit_metric, metric_name, typing_of
 from dunsup.prepare.options import Options
-from dunsup.prepare.preparation import Preparation, Survey
+from dunsup.prepare.preparation import Needs, Preparation, Survey
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, ResultColumns, Step
 from dunsup.scoring.results import array_results
@@ -75,7 +75,7 @@ def distances(
             f"distances has no meaning with metric={name!r}, axis={axis!r} and this Y."
         )
     source = as_source(X)
-    preparation = Preparation(source, shared, sample_weight, typing_of(metric))
+    preparation = Preparation(source, shared, sample_weight, Needs(typing_of(metric)))
     survey = Survey(cache=False, compares_units=False)
     if axis == "columns":
         survey = column_survey(preparation.recipe, name, bool(shared.scale))

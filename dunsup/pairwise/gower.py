@@ -10,16 +10,16 @@ import pyarrow.compute as pc
 
 from dunsup.data.encode import UNSEEN, as_levels
 from dunsup.data.kinds import NUMBER_LIKE, is_text
-from dunsup.data.select import FeatureColumn, FeatureFinder, field_of
+from dunsup.data.select import FeatureColumn, field_of
 from dunsup.data.source import Source
-from dunsup.errors import DataError, check_choice, listed
+from dunsup.errors import DataError, listed
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.prepare.features import check_kind, example
 from dunsup.prepare.training import Training
+from dunsup.prepare.types import by_feature, declared_kinds
 from dunsup.stored import stored
 
-KINDS = ["numeric", "nominal", "ordinal", "symmetric", "asymmetric"]
 _NOTHING = r"(?i)^\s*(|na|n/a|#n/a|nan|null|none|missing|unknown|-+|\?|\.)\s*$"
 
 
@@ -53,22 +53,14 @@ class Gower:
     def _given(
         self, source: Source, features: Sequence[FeatureColumn]
     ) -> tuple[dict[str, str], dict[str, Any]]:
-        def by_feature(given: Mapping[Any, Any] | None, where: str) -> dict[str, Any]:
-            pairs = (given or {}).items()
-            return {
-                feature.name: v
-                for n, v in pairs
-                for feature in FeatureFinder(source).among(list(features), n, where)
-            }
-
-        levels = by_feature(self.levels, "levels")
-        return dict.fromkeys(levels, "ordinal") | by_feature(self.types, "types"), levels
+        levels = by_feature(self.levels, source, features, "levels")
+        return dict.fromkeys(levels, "ordinal") | declared_kinds(
+            self.types, source, features
+        ), levels
 
     def kinds(self, source: Source, features: Sequence[FeatureColumn]) -> list[str]:
         """The kind of each feature."""
         given, _ = self._given(source, features)
-        for name, kind in given.items():
-            check_choice(f"The type of {name!r}", kind, KINDS)
         usual = {"category": "nominal", "boolean": "asymmetric"}
         return [
             given.get(feature.name)
@@ -172,10 +164,10 @@ def _check_levels(
     if not is_given and is_text(feature.type) and feature.kind == "category":
         some = levels.take(np.arange(0, len(levels), len(levels) // 5000 + 1))
         some = some.filter(pc.invert(pc.match_substring_regex(some, _NOTHING)))
-        label_of_center = some.filter(pc.match_substring_regex(some, NUMBER_LIKE))
-        if len(label_of_center) > 0.9 * len(some):
+        numeric = some.filter(pc.match_substring_regex(some, NUMBER_LIKE))
+        if len(numeric) > 0.9 * len(some):
             raise DataError(
-                f"Column {feature.name!r} holds numbers stored as text, such as {label_of_center[0].as_py()!r}, which "
+                f"Column {feature.name!r} holds numbers stored as text, such as {numeric[0].as_py()!r}, which "
                 "Gower would take as unrelated categories. Convert it to numbers or, if they are "
                 f"codes, say so with Gower(types={{{feature.name!r}: 'nominal'}})."
             )

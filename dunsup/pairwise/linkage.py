@@ -42,7 +42,9 @@ def agglomerative(
     """The tree of these rows, each of which counts `weights` times."""
     if len(rows) < 2:
         return np.empty((0, 4))
-    by_rows = works_on_rows(fitted_metric.name, method, *rows.shape)
+    by_rows = fitted_metric.has_kernel(rows) and works_on_rows(
+        fitted_metric.name, method, *rows.shape
+    )
     if by_rows and method == "ward":
         pairs, costs = ward_merges(rows.astype(float), weights, fitted_metric.factor)
         return as_linkage(pairs, np.sqrt(2 * costs))

@@ -33,6 +33,15 @@ def full_matrix(
     n, m = len(rows), len(points)
     if fitted_metric.name == "precomputed":
         return fitted_metric.between(rows, points).astype(dtype, copy=False)
+    if not fitted_metric.has_kernel(rows, points):
+        whole = pooled((n, m), dtype)
+        in_slabs(
+            lambda slab: np.copyto(whole[slab], fitted_metric.between(rows[slab], points)),
+            n,
+            m,
+            _SLAB,
+        )
+        return whole
     mirrored = rows is points and rows.shape[1] >= 64  # narrower rows are quicker to measure twice
     kernel_metric, (rows, points) = fitted_metric.for_kernels(rows, points, empty=empty)
     matrix = pooled((n, m), dtype)
@@ -64,6 +73,9 @@ def condensed_matrix(fitted_metric: FittedMetric, rows: Array, points: Array) ->
     check_fits(n, n, 4, SMALLER_SAMPLE)
     if fitted_metric.name == "precomputed":
         return np.concatenate([rows[i, points[i + 1 :, 0]] for i in range(n)], dtype=float)
+    if not fitted_metric.has_kernel(rows):
+        matrix = square_matrix(fitted_metric, rows, points)
+        return np.concatenate([matrix[i, i + 1 :] for i in range(n)])
     kernel_metric, (rows,) = fitted_metric.for_kernels(rows, empty=1.0)
     condensed = pooled((n * (n - 1) // 2,))
 

@@ -1,6 +1,6 @@
 """Sample, solve, assign: the fit that the tree, medoid and fuzzy estimators share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from dunsup.base import Clusterer, Fitted, check_enough_rows
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.engine.weighted_rows import WeightedRows, draws_from
-from dunsup.errors import DataError, check_count
+from dunsup.errors import DataError, check_count, listed
 from dunsup.kernels.memory import joined
+from dunsup.kernels.sparse_distances import SPARSE_METRICS
 from dunsup.metric import FittedMetric
 from dunsup.pairwise.agreement import agreements
 from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, incomparable_pairs
@@ -24,7 +25,8 @@ from dunsup.pairwise.metrics import (
 )
 from dunsup.pairwise.sweeps import SampledSweep
 from dunsup.prepare.features import Typing
-from dunsup.prepare.preparation import Preparation, Survey
+from dunsup.prepare.preparation import Needs, Preparation, Survey
+from dunsup.prepare.sparsity import Sparsity
 from dunsup.prepare.training import Training
 from dunsup.rare import RareRows
 
@@ -99,6 +101,16 @@ class SampledClusterer(Clusterer):
     def _typing(self) -> Typing | None:
         return typing_of(self.metric)
 
+    @property
+    def _sparsity(self) -> Sparsity:
+        name = "binary" if self.metric == "jaccard" else self.metric
+        is_shifted = name == "cosine" and self.scale
+        return "as given" if name in SPARSE_METRICS and not is_shifted else "never"
+
+    def _needs(self) -> Needs:
+        why = f"only the metrics {listed(SPARSE_METRICS)} take sparse rows, and cosine only without scale"
+        return replace(super()._needs(), why_dense=why)
+
     def _source(self, X: Any) -> Source:
         if (
             isinstance(self.metric, str)
@@ -122,11 +134,11 @@ class SampledClusterer(Clusterer):
         """The most rows of d features that "auto" solves exactly."""
         return self._auto[0]
 
-    def _plan(self, rows: int | None, d: int, weighted: bool) -> tuple[int, int]:
+    def _plan(self, rows: int | None, d: int, weighted: bool, is_sparse: bool) -> tuple[int, int]:
         """The size and number of the samples, for data of up to `rows` rows."""
         largest, size, draws = self._auto
         size = max(size, min(40 * self._clusters(), largest), 2 * self._clusters())
-        most_exact = self._most_exact(d, weighted)
+        most_exact = largest if is_sparse else self._most_exact(d, weighted)
         if metric_name(self.metric) == "precomputed":
             most_exact = MOST_SAMPLE_ROWS
         if self.sample_size != "auto":
@@ -145,19 +157,26 @@ class SampledClusterer(Clusterer):
 
     def _survey(self, preparation: Preparation) -> Survey:
         width = preparation.recipe.width
-        size, draws = self._plan(preparation.passes.most_rows, width, preparation.weighted)
+        size, draws = self._plan(
+            preparation.passes.most_rows, width, preparation.weighted, preparation.is_sparse
+        )
         if preparation.passes.blocks.exact and self.missing == "error":  # refuse before any pass
             self._check_size(size, width)
         return Survey(
-            sample_size=_pool_size(size * draws, width), compares_units=compares_units(self.metric)
+            sample_size=_pool_size(size * draws, 1 if preparation.is_sparse else width),
+            compares_units=compares_units(self.metric),
         )
 
     def _draw(self, training: Training) -> Drawn:
         check_enough_rows(self._clusters(), training)
-        size, draws = self._plan(training.moments.rows, training.recipe.width, training.weighted)
+        size, draws = self._plan(
+            training.moments.rows, training.recipe.width, training.weighted, training.entries > 0
+        )
         self._check_size(size, training.recipe.width)
         exact = size == training.moments.rows
-        pool = training.sample(_pool_size(size * draws, training.recipe.width)).rows
+        pool = training.sample(
+            _pool_size(size * draws, 1 if training.entries else training.recipe.width)
+        ).rows
         fitted_metric = fit_metric(self.metric, training)
         if fitted_metric.name == "precomputed":
             _check_matrix(training, fitted_metric, pool)
@@ -189,10 +208,12 @@ class SampledClusterer(Clusterer):
         sample = drawn.draws[best]
         medoids, m = fitted.pop("medoids_", None), len(sample)
         both = [sample] if medoids is None else [sample, medoids]
-        # The rows of a precomputed matrix are too wide to keep.
-        width = 0 if drawn.fitted_metric.name == "precomputed" else None
         positions = joined([np.asarray(d.positions) for d in both])
-        values = joined([d.values[:, :width] for d in both])
+        values = np.empty(
+            (len(positions), 0)
+        )  # sparse and precomputed rows are too wide for a frame
+        if drawn.fitted_metric.has_kernel(sample.values):
+            values = joined([d.values for d in both])
         _, firsts, at = np.unique(positions, return_index=True, return_inverse=True)
         frame = training.original_rows(positions[firsts], values[firsts])
         if medoids is not None:

@@ -1,6 +1,6 @@
 """Rows onto components, and back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,9 @@ import numpy as np
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.linear import centred_dot
+from dunsup.kernels.sparse import SparseRows
+from dunsup.kernels.sparse_distances import SparseCenters
+from dunsup.kernels.sparse_linear import sparse_dot, table_of
 from dunsup.stored import stored
 
 
@@ -30,12 +33,27 @@ class Projection:
     def _directions(self) -> Array:
         return frozen(self.components * self.factor * reciprocal(self.spread)[:, None])
 
+    @cached_property
+    def _table(self) -> Array:
+        return table_of(self._directions)
+
     def scores(self, rows: Array) -> Array:
         """(n, k)."""
+        if isinstance(rows, SparseRows):
+            return sparse_dot(rows, self.mean, self._table, len(self.components))
         return centred_dot(rows, self.mean, self._directions)
 
     def errors(self, rows: Array) -> Array:
         """(n,) squared distances from the components' subspace."""
+        if isinstance(rows, SparseRows):
+            unwhitened = (
+                replace(self, spread=np.ones(len(self.spread)))
+                if (self.spread != 1).any()
+                else self
+            )
+            scores = unwhitened.scores(rows.astype(float))
+            squares = SparseCenters(self.mean[None], self.factor).squares(rows)[1]
+            return np.asarray((squares - np.einsum("ij,ij->i", scores, scores)).clip(0))
         centred = (rows - self.mean) * self.factor
         centred -= centred @ self.components.T @ self.components
         return np.asarray(np.einsum("ij,ij->i", centred, centred))

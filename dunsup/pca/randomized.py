@@ -1,7 +1,7 @@
 """Randomized PCA for wide data, by block Krylov iteration (Musco and Musco 2015).
 
 Each pass is one power iteration, O(n d b) for a block of b directions. All the blocks so far
-are kept, which converges in far fewer passes than keeping only the last.
+are kept, as in block Lanczos, which converges in far fewer passes than keeping only the last.
 """
 
 from collections.abc import Callable
@@ -9,12 +9,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from dunsup.engine.batch import Batch
+from dunsup.engine.blas import serial_blas
+from dunsup.engine.resources import memory_limit
 from dunsup.kernels.jit import Array
+from dunsup.kernels.memory import pooled
+from dunsup.kernels.sparse_linear import sparse_power
 
 #: A component has converged when the part of its image outside the basis is this small a share.
 _RESIDUAL = 1e-3
+#: The basis takes this share of the memory, or this many bytes, and then restarts from its best directions.
+_BASIS_SHARE, _BASIS_BYTES = 0.25, 320 << 20
+#: Cholesky's factor orthonormalises a block whose condition number is under this, or at once under its root.
+_WELL_CONDITIONED = 1e5
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,18 @@ class PowerStep:
         return np.asarray(scores.T @ rows - np.outer(scores.sum(axis=0, dtype=float), mean))
 
 
+@dataclass(frozen=True)
+class SparsePowerStep:
+    """The same for sparse rows, with a line of the table for each column that varies, and one for the rest."""
+
+    mean: Array  # (d,)
+    lines: Array  # (d,)
+    table: Array
+
+    def __call__(self, batch: Batch) -> Array:
+        return sparse_power(batch.values, batch.weights, self.mean, self.lines, self.table)
+
+
 class Leading(NamedTuple):
     """The leading eigenpairs of a scatter matrix."""
 
@@ -44,45 +65,92 @@ class Leading(NamedTuple):
     converged: bool
 
 
-def block_size(count: int, d: int) -> int:
+def block_size(count: int, d: int, multiple: int = 8) -> int:
     """Directions per pass for `count` components."""
-    return min(d, (count + max(4, count // 5) + 7) // 8 * 8)
+    return min(d, -(-(count + max(4, count // 5)) // multiple) * multiple)
 
 
 def leading(
     multiply: Callable[[Array], Array],
-    d: int,
+    start: Array,
     enough: Callable[[Array], int],
     most_directions: int,
     random: np.random.Generator,
+    least_gain: float = 0.0,
 ) -> Leading:
-    """Iterate until the leading pairs converge, or the basis has `most_directions`.
+    """Iterate from the (b, d) `start` until the leading pairs converge, or `most_directions` are spent.
 
-    `multiply` takes (b, d) directions through the matrix. `enough` says from the eigenvalues so
-    far how many components are wanted, which may be more than there are yet.
+    `multiply` takes directions through the matrix. `enough` says from the eigenvalues so far how
+    many components are wanted, which may be more than there are yet. A pass that adds under
+    `least_gain` of their variance also counts as convergence.
     """
-    basis, images = np.empty((0, d)), np.empty((0, d))
-    block = random.normal(size=(block_size(enough(np.empty(0)), d), d))
+    d, block, spent, kept = start.shape[1], start, 0, 0.0
+    room = int(
+        min(_BASIS_SHARE * memory_limit(), max(_BASIS_BYTES, 32 * start.nbytes // 8)) / 8 / d
+    )
+    blocks, small = list[Array](), np.empty((0, 0))
     while True:
-        block = _orthogonal_to(basis, block[: d - len(basis)])
-        basis, images = np.vstack([basis, block]), np.vstack([images, multiply(block)])
-        small = images @ basis.T
-        values, turn = np.linalg.eigh((small + small.T) / 2)
-        values, turn = np.maximum(values[::-1], 0), turn[:, ::-1].T
-        count = enough(values)
-        width = min(len(values), max(count, len(block)))
-        vectors = turn[:width] @ basis
-        block = turn[:width] @ images - values[:width, None] * vectors
-        residuals = np.linalg.norm(block[:count], axis=1)
-        settled = (residuals <= _RESIDUAL * values[:count] + 1e-14 * values[0]).all()
-        converged = len(basis) == d or (count <= len(values) and bool(settled))
-        if converged or (len(basis) >= most_directions and count <= len(values)):
-            return Leading(values[:count], vectors[:count], converged)
-        # A residual of zero has no direction, so each gets a trace of a random one.
-        block += 1e-20 * (values[0] or 1.0) * random.normal(size=block.shape)
+        with serial_blas.lifted(d):
+            blocks.append(block := _orthonormal(block[: d - len(small)], blocks))
+        image, spent = multiply(block), spent + len(block)
+        with serial_blas.lifted(d):
+            column = _projected_out(image, blocks)
+            small = np.block([[small, column[:, : len(small)].T], [column]])
+            values, turn = np.linalg.eigh(small)
+            values, turn = np.maximum(values[::-1], 0), turn[:, ::-1].T
+            count, last = enough(values), turn[:, -len(block) :]
+            residuals = np.sqrt(
+                np.abs((last[:count] @ (image @ image.T) * last[:count]).sum(axis=1))
+            )
+            settled = (residuals <= _RESIDUAL * values[:count] + 1e-14 * values[0]).all()
+            gain, kept = values[:count].sum() - kept, values[:count].sum()
+            converged = len(small) == d or (
+                count <= len(values) and bool(settled or gain < least_gain * kept)
+            )
+            if converged or (spent >= most_directions and count <= len(values)):
+                return Leading(values[:count], _combined(turn[:count], blocks), converged)
+            width = max(len(block), min(count, 2 * len(block)))
+            if len(small) + width > max(room, 2 * count + 2 * width):
+                blocks, small = (
+                    [_combined(turn[: count + width], blocks)],
+                    np.diag(values[: count + width]),
+                )
+        # A residual of zero has no direction, so it gets a random one.
+        is_empty = np.einsum("ij,ij->i", image, image) <= (1e-15 * values[0]) ** 2
+        image[is_empty] = random.normal(size=(np.count_nonzero(is_empty), d))
+        block = (
+            np.vstack([image, random.normal(size=(width - len(image), d))])
+            if width > len(image)
+            else image
+        )
 
 
-def _orthogonal_to(basis: Array, block: Array) -> Array:
-    for _ in range(2):  # once leaves rounding errors that grow from pass to pass
-        block = np.linalg.qr((block - (block @ basis.T) @ basis).T)[0].T
-    return block
+def _combined(weights: Array, blocks: list[Array]) -> Array:
+    parts = np.split(weights, np.cumsum([len(block) for block in blocks[:-1]]), axis=1)
+    return np.asarray(sum(part @ block for part, block in zip(parts, blocks, strict=True)))
+
+
+def _projected_out(rows: Array, blocks: list[Array]) -> Array:
+    """Take out of `rows`, in place, their parts along the blocks, and return those. The last are the largest."""
+    parts, along = [np.empty((len(rows), 0))], pooled(rows.shape)
+    for block in reversed(blocks):
+        parts.append(rows @ block.T)
+        rows -= np.matmul(parts[-1], block, out=along)
+    return np.hstack(parts[::-1])
+
+
+def _orthonormal(rows: Array, blocks: list[Array]) -> Array:
+    """Rows that span the same, beside the blocks."""
+    for _ in range(3):
+        before = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+        _projected_out(rows, blocks)
+        lower, failed = lapack.dpotrf(
+            rows @ rows.T / np.outer(before, before), lower=True, clean=True
+        )
+        if not failed and np.abs(inverse := np.linalg.inv(lower)).max() < _WELL_CONDITIONED:
+            rows = np.matmul(inverse / before, rows, out=pooled(rows.shape))
+            if np.abs(inverse).max() < _WELL_CONDITIONED**0.5:
+                break
+        else:
+            rows = np.ascontiguousarray(np.linalg.qr(rows.T)[0].T)
+    return rows

@@ -14,14 +14,19 @@ from scipy.linalg import eigh, lapack
 
 from dunsup.engine.batch import Batch
 from dunsup.engine.merging import merge_means
+from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.kernels.scatter import centred_products, centred_rows
+from dunsup.kernels.sparse import SparseRows
+from dunsup.kernels.sparse_linear import sparse_products
 from dunsup.prepare.moments import Moments, moments
 
 #: The least share of the largest singular value that a Gram matrix holds to eight digits.
 _TRUSTED = 1e-4
 #: A slab of this many floats stays in the cache while it is factorised.
 _SLAB_FLOATS = 1 << 14
+#: A column is determined by others if they leave this share of its variance, as the last dummy is.
+_SINGULAR = 1e-11
 
 
 def _triangle(rows: Array) -> Array:
@@ -36,6 +41,7 @@ class Scatter:
     mean: Array  # (d,)
     gram: Array | None  # (d, d); a sum of well-conditioned Gram matrices is well conditioned
     remainder: Array  # (r, d)
+    may_be_singular: bool = False  # the Gram matrix of sparse rows is not checked
 
     def merge(self, other: Self) -> "Scatter":
         weight, mean, between = merge_means(self.weight, self.mean, other.weight, other.mean)
@@ -44,17 +50,27 @@ class Scatter:
             remainder = _triangle(remainder)
         grams = [gram for gram in (self.gram, other.gram) if gram is not None]
         gram = grams[0] + grams[1] if len(grams) == 2 else next(iter(grams), None)
-        return Scatter(weight, mean, gram, remainder)
+        return Scatter(weight, mean, gram, remainder, self.may_be_singular)
 
     def root(self) -> Array:
         """A matrix with the same singular values and right vectors as the centred rows."""
         if self.gram is None:
             return self.remainder
+        if self.may_be_singular:
+            return _pivoted_root(self.gram + self.remainder.T @ self.remainder)
         # A constant column has a row of zeros, which a pivot of 1 lets through the factorisation.
         diagonal = self.gram.diagonal()
         constant = 0.0 if diagonal.all() else np.diag(diagonal == 0)
         upper = np.linalg.cholesky(self.gram + constant).T - constant
         return np.vstack([upper, self.remainder]) if len(self.remainder) else upper
+
+
+def _pivoted_root(gram: Array) -> Array:
+    """Cholesky's factor, without the directions that hold only rounding."""
+    lengths = np.sqrt(gram.diagonal().clip(0))
+    inverse = reciprocal(lengths)
+    upper, pivots, rank, _ = lapack.dpstrf(gram * inverse * inverse[:, None], tol=_SINGULAR)
+    return np.asarray(np.triu(upper[:rank])[:, np.argsort(pivots)] * lengths)
 
 
 def householder(batch: Batch, seen: Moments) -> Scatter | None:
@@ -75,6 +91,9 @@ def cholesky(batch: Batch, seen: Moments) -> Scatter | None:
     (n, d), rows, weights = batch.values.shape, batch.values, batch.given_weights
     if not seen.squares.max() < 1e300:  # the survey will refuse these values
         return None
+    if isinstance(rows, SparseRows):
+        gram = sparse_products(rows, batch.weights, seen.mean, seen.weight)
+        return Scatter(seen.weight, seen.mean, gram, np.empty((0, d)), True)
     if n <= 2 * d:
         return Scatter(seen.weight, seen.mean, None, centred_rows(rows, weights, seen.mean))
     gram = centred_products(rows, weights, seen.mean)

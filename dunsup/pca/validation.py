@@ -25,9 +25,7 @@ def scatter_by_fold(
     random, weights = batch.random(seed), batch.given_weights
     dealt = random.permutation(len(batch.values))
     folds = (np.sort(dealt[fold::FOLDS]) for fold in random.permutation(FOLDS))
-    batches = (
-        Batch(batch.values.take(r, axis=0), None if weights is None else weights[r]) for r in folds
-    )
+    batches = (Batch(batch.values[r], None if weights is None else weights[r]) for r in folds)
     return tuple(scatter(each, seen) if (seen := moments(each)) else None for each in batches)
 
 

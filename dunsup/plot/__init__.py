@@ -6,7 +6,7 @@
 'Component'
 """
 
-from dunsup.plot.components import biplot, boxplot, loadings, scree
+from dunsup.plot.components import biplot, boxplot, levels, loadings, scree
 from dunsup.plot.quality import bic, choice, silhouette
 from dunsup.plot.rows import centers, clusters, pairs
 from dunsup.plot.shapes import ellipses
@@ -21,6 +21,7 @@ __all__ = [
     "clusters",
     "dendrogram",
     "ellipses",
+    "levels",
     "loadings",
     "pairs",
     "scree",

@@ -7,7 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from dunsup.engine.resources import require_memory
 from dunsup.kernels.jit import Array
+from dunsup.kernels.sparse import dense
 from dunsup.plot import style
 from dunsup.plot.style import BLUE, GREY, ORANGE, RED, panel, panels, text
 
@@ -65,7 +67,7 @@ def loadings(model: Any, components: int | Sequence[int] = 4, top: int = 20) -> 
         if isinstance(components, int)
         else components
     )
-    chosen, names = _numbers(pca, first), pca.feature_names_
+    chosen, names = _numbers(pca, first), pca._recipe.names
     shown, across = min(top, len(names)), min(len(chosen), 2 if len(names) > top else 4)
     down = -(-len(chosen) // across)
     figure, axes = panels(
@@ -75,7 +77,7 @@ def loadings(model: Any, components: int | Sequence[int] = 4, top: int = 20) -> 
         vector = pca.components_[j]
         rows = np.arange(shown) if shown == len(names) else np.argsort(-np.abs(vector))[:shown]
         ax.barh(range(shown), vector[rows], color=np.where(vector[rows] > 0, BLUE, ORANGE))
-        ax.set_yticks(range(shown), [text(name) for name in names[rows]])
+        ax.set_yticks(range(shown), [text(names[row]) for row in rows])
         ax.set(title=component_label(pca, j), ylim=(shown - 0.5, -0.5))
         ax.axvline(0, color=GREY, linewidth=0.8)
     for ax in axes.flat[len(chosen) :]:
@@ -120,7 +122,7 @@ def biplot(
         box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
         ax.text(
             *spot,
-            text(pca.feature_names_[j]),
+            text(pca._recipe.names[j]),
             color=RED,
             ha="left" if tip[0] >= 0 else "right",
             va="center",
@@ -132,6 +134,30 @@ def biplot(
     ax.set(xlabel=component_label(pca, pair[0]), ylabel=component_label(pca, pair[1]))
     ax.set_aspect("equal", "datalim")
     ax.autoscale_view()
+    return figure
+
+
+def levels(model: Any, components: Sequence[int] = (1, 2), top: int = 30, ax: Any = None) -> Figure:
+    """The `top` levels that contribute most to two components of an FAMD or MCA, coloured by column."""
+    mixed = style.having(model, "level_coordinates_", "an FAMD or an MCA")
+    pair = _numbers(mixed, components)
+    strength = mixed.level_contributions_.to_numpy()[:, pair] @ mixed.eigenvalues_[pair]
+    if not len(strength):
+        raise ValueError("This plot needs categorical columns. For numbers, see `loadings`.")
+    shown = mixed.level_coordinates_.iloc[np.sort(np.argsort(-strength, kind="stable")[:top]), pair]
+    figure, ax = panel(ax, 8, 6)
+    for number, (column, own) in enumerate(shown.groupby(level="column", sort=False)):
+        ax.scatter(*own.to_numpy().T, color=style.colour(number), label=text(column), zorder=3)
+    ax.axhline(0, color=GREY, linewidth=0.5)
+    ax.axvline(0, color=GREY, linewidth=0.5)
+    ax.margins(0.1)
+    ax.set(xlabel=component_label(mixed, pair[0]), ylabel=component_label(mixed, pair[1]))
+    ax.set_title(
+        f"The {top} of {len(strength):,} levels that contribute most" * (top < len(strength)),
+        size=10,
+    )
+    ax.legend(handles=ax.collections, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    style.name_points(ax, shown.to_numpy(), np.array(shown.index.get_level_values("level"), object))
     return figure
 
 
@@ -153,7 +179,10 @@ def boxplot(model: Any, data: Any, top: int = 25) -> Figure:
     """Box plots of the centred, scaled features beside those of the scores, on one axis."""
     pca = _pca(model)
     values, _, _ = style.assigned(style.sample_of(style.up_to(model, pca), data))
-    placed = (values - pca._model.mean) * pca._model.factor
+    require_memory(
+        24 * len(values) * values.shape[1], "A box plot of every feature", "See `loadings`."
+    )
+    placed = (dense(values) - pca._model.mean) * pca._model.factor
     shown = np.sort(np.argsort(-placed.var(axis=0), kind="stable")[:top])
     scores = placed @ pca.components_[:top].T
     figure, axes = panels(1, 2, 9, 1.6 + 0.24 * len(shown), sharex=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dunsup.evaluate.inspection import Inspection
 from dunsup.kernels.jit import Array
+from dunsup.kernels.sparse import dense
 from dunsup.plot.style import text
 
 _LANDMARKS = 400
@@ -45,6 +46,7 @@ def plane_of(found: Inspection) -> Plane:
     weights = found.weights[rows]
     fitted_metric = found.estimator._fitted_metric()
     if fitted_metric.name == "euclidean" and values.shape[1] <= 1000:
+        values = dense(values)
         mean = np.average(values, 0, weights)
         covariance = (values - mean).T * weights @ (values - mean)
         labels, origin, axes = linear_view(found.estimator, covariance, mean)

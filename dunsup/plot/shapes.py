@@ -10,8 +10,9 @@ from matplotlib.patches import Ellipse
 from dunsup.base import estimators_of
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
+from dunsup.kernels.sparse import dense
 from dunsup.mixture.estimator import GaussianMixture
-from dunsup.pca.estimator import PCA
+from dunsup.pca.base import ComponentTransformer
 from dunsup.plot import style
 from dunsup.plot.plane import linear_view
 from dunsup.plot.style import GREY, RED, panel
@@ -21,7 +22,7 @@ def _gaussians(estimator: Any) -> tuple[Array, Array, Array]:
     """Weights, means and covariances in cleaned units."""
     recipe = estimator._recipe
     back = reciprocal(recipe.factor)
-    if isinstance(estimator, PCA):
+    if isinstance(estimator, ComponentTransformer):
         axes = estimator.components_ * back
         return (
             np.ones(1),
@@ -106,8 +107,9 @@ def ellipses(
         figure, ax = panel(ax, 7.5, 5.8)
         if data is not None:
             values, groups, rows = style.assigned(style.sample_of(model, data, labels))
-            style.scatter(ax, (values - origin) @ axes, groups)
-            style.name_points(ax, (values - origin) @ axes, rows)
+            points = (dense(values) - origin) @ axes
+            style.scatter(ax, points, groups)
+            style.name_points(ax, points, rows)
         for c, (center, matrix) in enumerate(
             zip((means - origin) @ axes, covariances, strict=True)
         ):
@@ -115,7 +117,7 @@ def ellipses(
             ax.annotate(
                 str(c) * (len(means) > 1), center, (5, 5), textcoords="offset points", weight="bold"
             )
-        if isinstance(estimator, PCA):
+        if isinstance(estimator, ComponentTransformer):
             _draw_axes(ax, estimator, (means[0] - origin) @ axes, axes, max(levels))
         ax.set(xlabel=names[0], ylabel=names[1])
     ax.set_title(

@@ -7,7 +7,15 @@ import pyarrow as pa
 
 from dunsup.data.conversion import as_text
 from dunsup.data.kinds import is_text, kind_of, value_type
-from dunsup.data.select import FeatureColumn, FeatureFinder, field_of, match_columns, names_in
+from dunsup.data.names import Repeated
+from dunsup.data.select import (
+    Elements,
+    FeatureColumn,
+    FeatureFinder,
+    field_of,
+    match_columns,
+    names_in,
+)
 from dunsup.data.source import Source, check_unique
 from dunsup.data.vectors import MOST_FEATURES
 from dunsup.errors import DataError
@@ -22,7 +30,7 @@ _HOLDS = {"time": "dates or times", "category": "text or categories", "number": 
 
 def choose_features(
     features: FeatureFinder, options: Options, weight_columns: list[str]
-) -> list[FeatureColumn]:
+) -> Sequence[FeatureColumn]:
     """The features that `columns` and `exclude` stand for."""
     source = features.source
     # A whole column is excluded by name alone, since it may be one that cannot be expanded.
@@ -34,15 +42,18 @@ def choose_features(
         except DataError:
             parts.update(feature.name for feature in features.match(pattern, "exclude"))
     whole.update(set(weight_columns) - set(names_in(options.columns, source)))
+    columns = [c for c, role in source.roles.items() if role == "data" and c not in whole]
+    named = columns if options.columns is None else names_in(options.columns, source)
+    if not parts and not whole.intersection(named) and (vector := features.whole(named)):
+        return vector
     if options.columns is None:
-        columns = [c for c, role in source.roles.items() if role == "data" and c not in whole]
         chosen = [feature for column in columns for feature in features.of(column).values()]
     else:
         chosen = features.match(options.columns, "columns")
     chosen = [
         feature for feature in chosen if feature.column not in whole and feature.name not in parts
     ]
-    if not 0 < len(chosen) <= MOST_FEATURES:
+    if not 0 < len(chosen) - sum(bool(each.entries) for each in chosen[1:]) <= MOST_FEATURES:
         raise DataError(
             f"There are {len(chosen):,} features, and a fit needs 1 to {MOST_FEATURES:,}. "
             "Check columns= and exclude=."
@@ -52,15 +63,32 @@ def choose_features(
 
 
 def first_recipe(
-    finder: FeatureFinder, features: list[FeatureColumn], options: Options, typing: Typing | None
+    finder: FeatureFinder,
+    features: Sequence[FeatureColumn],
+    options: Options,
+    typing: Typing | None,
+    expanded: Sequence[int] = (),
 ) -> Recipe:
-    """As much of the recipe as the columns' names and types tell."""
+    """As much of the recipe as the columns' names and types tell. The `expanded` inputs are one-hot too."""
     source, one_hot = finder.source, finder.positions(features, options.one_hot, "one_hot")
+    one_hot = tuple(sorted({*one_hot, *expanded}))
+    array_width = None if source.named else len(source.matrix_names or source.roles)
+    if isinstance(features, Elements) and not (one_hot or typing):
+        numbers, vectors = Repeated("number", len(features)), {features.first.vector: len(features)}
+        return Recipe(
+            features.names, numbers, options.missing, options.unknown, vectors, array_width
+        )
     kinds, levels = (
         typing(source, features) if typing else ([feature.kind for feature in features], {})
     )
     for j, feature in enumerate(features):
+        if j in expanded and options.columns is None:
+            _check_not_identifier(source, feature)
         if j in one_hot:
+            if feature.entries:
+                raise DataError(
+                    f"{feature.name!r} is part of a sparse vector, and cannot be a category."
+                )
             check_kind(source, feature, ("category", "number", "boolean", "time"))
             kinds[j] = "category"
             continue
@@ -77,14 +105,14 @@ def first_recipe(
         missing="keep" if typing and options.missing == "error" else options.missing,
         unknown=options.unknown,
         vectors={feature.vector: feature.length for feature in features if feature.length},
-        array_width=None if source.named else len(source.roles),
+        array_width=array_width,
         levels=levels,
         one_hot=one_hot,
         reordered=options.columns is not None and _is_reordered(finder, features),
     )
 
 
-def _is_reordered(finder: FeatureFinder, features: list[FeatureColumn]) -> bool:
+def _is_reordered(finder: FeatureFinder, features: Sequence[FeatureColumn]) -> bool:
     columns = {feature.column for feature in features}
     names = [feature.name for feature in features]
     own = [

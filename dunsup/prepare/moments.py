@@ -10,6 +10,8 @@ from dunsup.engine.batch import Batch
 from dunsup.engine.merging import merge_means
 from dunsup.kernels.columns import column_sums
 from dunsup.kernels.jit import Array
+from dunsup.kernels.sparse import SparseRows
+from dunsup.kernels.sparse_linear import entry_moments
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,26 @@ def moments(batch: Batch) -> Moments | None:
     if not len(batch.values):
         return None
     weight = float(len(batch.values) if batch.given_weights is None else batch.weights.sum())
+    if isinstance(batch.values, SparseRows):
+        return _sparse_moments(batch.values, batch.weights, weight)
     sums, squares, low, high = column_sums(batch.values, batch.weights)
     with np.errstate(over="ignore", invalid="ignore"):
         gap = sums / weight
         squares = np.maximum(squares - sums * gap, 0.0)
     return Moments(len(batch.values), weight, batch.values[0] + gap, squares, low, high)
+
+
+def _sparse_moments(rows: SparseRows, weights: Array, weight: float) -> Moments:
+    """The entries and the zeros are two sets of rows, which merge."""
+    stored, first, sums, squares, low, high = entry_moments(rows, weights)
+    has_zeros = ~rows.is_full
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap = sums / np.maximum(stored, 1e-300)
+        _, mean, between = merge_means(
+            stored, first + gap, (weight - stored).clip(0) * has_zeros, 0 * gap
+        )
+        squares = np.maximum(squares - sums * gap, 0.0) + between**2
+    low, high = (
+        np.where(has_zeros, bound(x, 0), x) for bound, x in ((np.minimum, low), (np.maximum, high))
+    )
+    return Moments(len(rows), weight, mean, squares, low, high)

@@ -23,6 +23,8 @@ one_hot : names or globs, optional
     Categorical columns to expand into 0/1 features.
 unknown : {"error", "ignore"}
     "ignore" gives a level that was not seen at fit all zeros.
+min_frequency : int or float, optional
+    A count of rows, or a share. Rarer levels, and those not seen at fit, are pooled as one.
 scale : bool or "all"
     True uses z-scores, and leaves constant and one-hot columns alone. "all" scales dummies too.
 column_weights : {column: float}, optional
@@ -44,6 +46,7 @@ class Options:
     clip: tuple[float, float] | None = None
     one_hot: Names = None
     unknown: str = "error"
+    min_frequency: int | float | None = None
     scale: bool | str = False
     column_weights: Mapping[Any, float] | None = None
     normalize: bool = False
@@ -56,6 +59,9 @@ def check_options(options: Options) -> None:
     check_choice("unknown", options.unknown, ["error", "ignore"])
     check_choice("scale", options.scale, [False, True, "all"])
     check_choice("normalize", options.normalize, [False, True])
+    least = options.min_frequency
+    if least is not None and not (isinstance(least, float) and 0 < least < 1):
+        check_count("min_frequency, unless it is a share,", least)
     clip = options.clip
     if clip is not None and not (np.shape(clip) == (2,) and 0 <= clip[0] < clip[1] <= 1):
         raise ValueError(f"clip must be two quantiles, such as (0.01, 0.99), not {clip!r}.")

@@ -1,13 +1,14 @@
 """Choosing the features of a fit, and learning its recipe in as few passes as can be."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from dunsup.data.encode import Encoder
-from dunsup.data.select import FeatureFinder
+from dunsup.data.select import FeatureColumn, FeatureFinder
 from dunsup.data.source import Source
 from dunsup.engine.batch import Batch
 from dunsup.engine.merging import Summariser
@@ -15,15 +16,23 @@ from dunsup.engine.passes import Passes
 from dunsup.engine.rows import Rows
 from dunsup.engine.sampling import uniform_sampler
 from dunsup.errors import DataError, listed
+from dunsup.kernels.jit import Array
 from dunsup.prepare import statistics
-from dunsup.prepare.binding import Binding, encoder_for
+from dunsup.prepare.binding import Binding, binding_for
 from dunsup.prepare.features import Typing, choose_features, first_recipe
-from dunsup.prepare.levels import MOST_LEVELS, MOST_ONE_HOT_LEVELS, FindLevels
+from dunsup.prepare.levels import MOST_LEVELS, MOST_ONE_HOT_LEVELS, FindLevels, check_level_count
 from dunsup.prepare.moments import Moments, moments
 from dunsup.prepare.options import Options, check_options, seed_of
-from dunsup.prepare.recipe import Recipe
+from dunsup.prepare.recipe import Recipe, why_dense
+from dunsup.prepare.sparsity import (
+    Sparsity,
+    check_dense_levels,
+    check_may_be_dense,
+    keeps_levels,
+    reads_sparse,
+)
 from dunsup.prepare.training import Training
-from dunsup.prepare.weights import RawReader, Weights
+from dunsup.prepare.weights import Weights
 
 #: The sample for `clip`: exact up to a million rows, and within this many floats on wide data.
 _QUANTILE_ROWS, _LEAST_QUANTILE_ROWS, _QUANTILE_FLOATS = 1_000_000, 20_000, 1 << 23
@@ -31,6 +40,22 @@ _QUANTILE_ROWS, _LEAST_QUANTILE_ROWS, _QUANTILE_FLOATS = 1_000_000, 20_000, 1 <<
 _MANY_DROPPED, _DOMINANT = 0.1, 0.95
 #: The same for a few columns together, which can well hold most of it in any units.
 _FEW_COLUMNS, _DOMINANT_TOGETHER = 4, 0.995
+#: The cache plans for sparse rows that are this many times as long as the first ones.
+_SPARE_FOR_LONG_ROWS = 1.5
+
+
+@dataclass(frozen=True)
+class Needs:
+    """How an estimator takes its rows."""
+
+    typing: Typing | None = None
+    #: The positions of the features that it expands, beside those in `one_hot`.
+    categorical: Callable[[Source, Sequence[FeatureColumn]], Sequence[int]] = lambda *_: ()
+    has_own_scales: bool = False  # as any method with a `typing` has
+    sparsity: Sparsity = "never"
+    why_dense: str = "this method needs dense rows"
+    #: From the features, and whether rows are sparse, to how many dense rows one summary is as large as.
+    summary_rows: Callable[[int, bool], int] = lambda *_: 0
 
 
 @dataclass(frozen=True)
@@ -67,29 +92,51 @@ class Preparation:
         source: Source,
         options: Options,
         sample_weight: Any = None,
-        typing: Typing | None = None,
-        summary_rows: int = 0,
+        needs: Needs | None = None,
     ) -> None:
         check_options(options)
+        needs = needs or Needs()
         self.source, self.seed = source, seed_of(options.random_state)
         self._options, self.weighted = options, sample_weight is not None
-        self._scales = typing is None and options.scale  # Gower has ranges of its own
+        self._scales = not (needs.typing or needs.has_own_scales) and options.scale
         finder, self._weights = FeatureFinder(source), Weights(source, sample_weight)
-        self._features = choose_features(finder, options, self._weights.columns)
-        recipe = first_recipe(finder, self._features, options, typing)
-        # Before the levels are known, an encoder can say what to read, but cannot encode it.
-        pairs = zip(self._features, recipe.kinds, strict=True)
-        coded = {feature.name: None for feature, kind in pairs if kind == "category"}
-        encoder = Encoder(self._features, coded, self._weights.columns)
-        passes, reader = self._weights.open(replace(encoder.request(), summary_rows=summary_rows))
-        recipe = self._with_levels(recipe, passes, reader)
-        if recipe.width > 2 * len(self._features):  # dummies would outgrow the batches
-            request = replace(encoder.request(recipe.width), summary_rows=summary_rows)
-            passes, reader = self._weights.open(request, passes.count)
-        if recipe.levels:
-            encoder = encoder_for(recipe, self._features, self._weights.columns)
-        self.passes, self._reader, self._encoder = passes, reader, encoder
+        self._features = features = choose_features(finder, options, self._weights.columns)
+        steps = options.missing, options.clip is not None, bool(options.scale and options.normalize)
+        self._reads_sparse = reads_sparse(needs.sparsity, source, features) and not why_dense(
+            *steps, True
+        )
+        if not self._reads_sparse:
+            obstacle = needs.why_dense if needs.sparsity == "never" else why_dense(*steps, True)
+            check_may_be_dense(source, features, obstacle)
+        recipe = first_recipe(
+            finder, features, options, needs.typing, needs.categorical(source, features)
+        )
+        self._level_weights: dict[int, Array] = {}
+        passes = None
+        if "category" in recipe.kinds:
+            recipe, passes = self._with_levels(recipe)
+        self._keeps_levels = keeps_levels(
+            needs.sparsity, len(features), recipe.width
+        ) and not why_dense(*steps, False)
+        self._binding = binding = binding_for(
+            recipe, features, self._weights.columns, self._reads_sparse, self._keeps_levels
+        )
+        for j in () if binding.is_sparse else recipe.one_hot:
+            check_dense_levels(
+                recipe.inputs[j], recipe.level_count(j), why_dense(*steps, False) or needs.why_dense
+            )
+        request = binding.request()
+        summary = (
+            needs.summary_rows(recipe.width, binding.is_sparse) * recipe.width // request.width
+        )
+        self._request = replace(request, summary_rows=summary)
+        self.passes, self._reader = self._weights.open(self._request, passes.count if passes else 0)
         self.recipe = self._with_statistics(recipe, finder)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the prepared rows are."""
+        return self._binding.is_sparse
 
     def survey(self, survey: Survey) -> Training:
         """Finish the recipe in one pass."""
@@ -107,40 +154,82 @@ class Preparation:
             _check_units(training)
         return training
 
-    def _with_levels(self, recipe: Recipe, passes: Passes, reader: RawReader) -> Recipe:
-        wanted = [j for j, kind in enumerate(recipe.kinds) if kind == "category"]
-        others = [feature for j, feature in enumerate(self._features) if j not in wanted]
-        wanted = [j for j in wanted if recipe.inputs[j] not in recipe.levels]
+    def _with_levels(self, recipe: Recipe) -> tuple[Recipe, Passes | None]:
+        coded = [j for j, kind in enumerate(recipe.kinds) if kind == "category"]
+        others = [
+            feature
+            for feature, kind in zip(self._features, recipe.kinds, strict=True)
+            if kind != "category"
+        ]
+        wanted, least = (
+            [j for j in coded if recipe.inputs[j] not in recipe.levels],
+            self._options.min_frequency,
+        )
         if not wanted:
-            return recipe
-        limits = [MOST_ONE_HOT_LEVELS if j in recipe.one_hot else MOST_LEVELS for j in wanted]
-        gaps = Encoder(others, {}) if recipe.missing == "drop" else None
-        find = FindLevels([self._features[j] for j in wanted], limits, gaps)
-        found = Rows(passes, reader).reduce(find, "Finding levels")
-        levels = recipe.levels | {each.name: each.distinct().sort() for each in found}
+            return recipe, None
+        limits = [
+            MOST_ONE_HOT_LEVELS if j in recipe.one_hot and not least else MOST_LEVELS
+            for j in wanted
+        ]
+        gaps = Encoder(others, {}, (), self._reads_sparse) if recipe.missing == "drop" else None
+        # Before the levels are known, an encoder can say what to read, but cannot encode it.
+        read = self._features if gaps else [self._features[j] for j in wanted]
+        names = dict.fromkeys(recipe.inputs[j] for j in coded)
+        passes, reader = self._weights.open(
+            Encoder(read, names, self._weights.columns, self._reads_sparse).request()
+        )
+        found = Rows(passes, reader).reduce(
+            FindLevels([self._features[j] for j in wanted], limits, gaps), "Finding levels"
+        )
+        levels, pooled = dict(recipe.levels), []
+        for j, each in zip(wanted, found, strict=True):
+            values, weights = each.distinct()
+            order = pc.sort_indices(values).to_numpy()
+            is_rare = weights[order] < (least or 0) * (
+                weights.sum() if isinstance(least, float) else 1
+            )
+            levels[each.name], rare = values.take(order[~is_rare]), weights[order[is_rare]]
+            self._level_weights[j] = np.append(
+                weights[order[~is_rare]], [rare.sum()] * bool(len(rare))
+            )
+            pooled += [j] * bool(len(rare))
+            check_level_count(
+                each.name,
+                levels[each.name],
+                MOST_ONE_HOT_LEVELS if j in recipe.one_hot else MOST_LEVELS,
+            )
         if empty := [
-            repr(recipe.inputs[j]) for j in recipe.one_hot if not len(levels[recipe.inputs[j]])
+            repr(recipe.inputs[j])
+            for j in recipe.one_hot
+            if j in wanted and not len(self._level_weights[j])
         ]:
             if not sum(passes.lengths):
                 raise self._no_rows(recipe, 0, 0)
             raise DataError(f"No usable row has a value in {listed(empty)}, so it has no levels.")
-        return replace(recipe, levels=levels)
+        unknown = "ignore" if least else recipe.unknown
+        return replace(recipe, levels=levels, pooled=tuple(pooled), unknown=unknown), passes
 
     def _with_statistics(self, recipe: Recipe, finder: FeatureFinder) -> Recipe:
         options = self._options
         if options.missing == "mean":
-            rows = Rows(self.passes, self._reader, Binding(recipe, self._encoder).batch)
+            rows = Rows(
+                self.passes,
+                self._reader,
+                Binding(replace(recipe, one_hot=()), self._binding.encoder).batch,
+            )
             sums, weights, weightless = rows.reduce(statistics.present_sums, "Finding means")
             if sum(self.passes.lengths) == weightless:
                 raise self._no_rows(recipe, weightless, weightless)
-            recipe = statistics.with_fill(recipe, sums, weights)
+            recipe = statistics.with_fill(recipe, sums, weights, self._level_weights)
         if options.log is not None:
             recipe = replace(recipe, logged=finder.positions(self._features, options.log, "log"))
         if options.clip is not None:
-            size = min(_QUANTILE_ROWS, max(_LEAST_QUANTILE_ROWS, _QUANTILE_FLOATS // recipe.width))
-            seen = self._surveyed(
-                recipe, Survey(sample_size=size, cache=False), "Finding quantiles"
+            size = min(
+                _QUANTILE_ROWS, max(_LEAST_QUANTILE_ROWS, _QUANTILE_FLOATS // len(recipe.inputs))
             )
+            fill = None if recipe.fill is None else recipe.fill[recipe.firsts]
+            coded = replace(recipe, one_hot=(), fill=fill)
+            seen = self._surveyed(coded, Survey(sample_size=size, cache=False), "Finding quantiles")
             recipe = statistics.with_bounds(recipe, seen.sample(size).rows, options.clip)
         if options.column_weights:
             weights = np.ones(len(self._features))
@@ -167,8 +256,11 @@ class Preparation:
 
     def _surveyed(self, recipe: Recipe, survey: Survey, label: str) -> Training:
         """One pass that finds the moments, checks the rows and, if it can, draws a sample."""
-        passes, binding, size = self.passes, Binding(recipe, self._encoder), survey.sample_size
-        row_bytes = recipe.width * np.dtype(self._encoder.dtype).itemsize + 8 * self.weighted
+        passes, size, encoder = self.passes, survey.sample_size, self._binding.encoder
+        binding = Binding(recipe, encoder, self._binding.keeps_levels and bool(recipe.one_hot))
+        row_bytes = recipe.width * np.dtype(encoder.dtype).itemsize + 8 * self.weighted
+        if binding.is_sparse:  # rows differ in length
+            row_bytes = int(_SPARE_FOR_LONG_ROWS * 8 * self._request.width) + 16
         rows = Rows(passes, self._reader, binding.batch, row_bytes * survey.cache)
         most, sampler = passes.most_rows, None
         if size and most is not None and (most <= size or not self.weighted):
@@ -177,7 +269,7 @@ class Preparation:
             surveyor = _Surveyor(survey.extra_summary, sampler)
             seen, missing, weightless, extra, pieces = rows.reduce(surveyor, label)
             if missing is not None and missing.any() and recipe.missing == "error":
-                absent = [f.column for f, n in zip(self._features, missing, strict=False) if n]
+                absent = [self._features[j].column for j in np.flatnonzero(missing[:-1])]
                 raise recipe.missing_error(missing, self.source.why_missing(absent))
             if seen is None:
                 raise self._no_rows(recipe, sum(passes.lengths), weightless, missing)
@@ -207,7 +299,9 @@ def _check_units(training: Training) -> None:
     """Warn if a few columns would decide the result."""
     variance = training.moments.variance * training.recipe.factor**2
     varying = np.count_nonzero(variance)
-    largest = np.argsort(-variance)[: min(_FEW_COLUMNS, varying - 1, (varying + 1) // 2)]
+    largest = np.argsort(-variance, kind="stable")[
+        : min(_FEW_COLUMNS, varying - 1, (varying + 1) // 2)
+    ]
     for count, held in enumerate(variance[largest].cumsum(), 1):
         if held > (_DOMINANT if count == 1 else _DOMINANT_TOGETHER) * variance.sum() > 0:
             names = listed(repr(training.recipe.names[j]) for j in largest[:count])

@@ -1,20 +1,27 @@
 """What was learned about the columns at fit, and how it is applied to rows."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dunsup.engine.resources import require_memory
 from dunsup.errors import DataError, listed
 from dunsup.kernels.columns import all_finite, reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import aligned, taken
+from dunsup.kernels.sparse import SparseRows, dense, expand_levels
 from dunsup.stored import stored
 
 #: The NaN that stands for "an earlier step dropped this row". It passes through NumPy, pandas
 #: and Dask, and between float32 and float64, so a later step can tell it from a missing value.
 DROPPED = np.uint32(0x7FDD5D00).view(np.float32)
+
+
+#: The name of the level that stands for all the rare ones.
+POOLED = "infrequent"
 
 
 def is_dropped(values: Array) -> Array:
@@ -26,7 +33,7 @@ def is_dropped(values: Array) -> Array:
 class Cleaned(NamedTuple):
     """The usable rows of a matrix."""
 
-    values: Array
+    values: Any
     usable_rows: Array | None  # their row numbers, if any row was left out
     missing: Array | None  # (inputs + 1,) missing values by input, then rows with any
 
@@ -48,6 +55,7 @@ class Cleaned(NamedTuple):
     "multiplier",
     "normalize",
     "reordered",
+    "pooled",
 )
 @dataclass(frozen=True, eq=False)
 class Recipe:
@@ -58,8 +66,8 @@ class Recipe:
     With `normalize`, `clean` does it all.
     """
 
-    inputs: tuple[str, ...]
-    kinds: tuple[str, ...]
+    inputs: Sequence[str]
+    kinds: Sequence[str]
     missing: str  # "error", "drop", "mean", or "keep" for NaN to stay
     unknown: str = "error"
     vectors: dict[str, int] = field(default_factory=dict)  # the lengths of vector columns
@@ -73,29 +81,51 @@ class Recipe:
     multiplier: Array | None = None  # (features,) column weight over standard deviation
     normalize: bool = False
     reordered: bool = False  # whether `inputs` are in another order than the fitted table had them
+    pooled: tuple[
+        int, ...
+    ] = ()  # inputs with one more level, for all values that are not in `levels`
 
-    @property
+    def level_names(self, j: int) -> list[Any]:
+        """The levels of input j."""
+        return [*self.levels[self.inputs[j]].to_pylist(), *[POOLED] * (j in self.pooled)]
+
+    def level_count(self, j: int) -> int:
+        """How many those are."""
+        return len(self.levels[self.inputs[j]]) + (j in self.pooled)
+
+    @cached_property
+    def _counts(self) -> Array:
+        counts = np.ones(len(self.inputs), np.intp)
+        counts[list(self.one_hot)] = list(map(self.level_count, self.one_hot))
+        return counts
+
+    @cached_property
     def origins(self) -> Array:
         """(features,) the input that each feature comes from."""
-        counts = np.ones(len(self.inputs), np.intp)
-        counts[list(self.one_hot)] = [len(self.levels[self.inputs[j]]) for j in self.one_hot]
-        return np.repeat(np.arange(len(self.inputs)), counts)
+        return np.repeat(np.arange(len(self.inputs)), self._counts)
+
+    @cached_property
+    def firsts(self) -> Array:
+        """(inputs,) the first feature of each."""
+        return np.asarray(self._counts.cumsum() - self._counts)
 
     @cached_property
     def width(self) -> int:
         """The number of features."""
-        return len(self.inputs) + sum(len(self.levels[self.inputs[j]]) - 1 for j in self.one_hot)
+        return len(self.inputs) + sum(self.level_count(j) - 1 for j in self.one_hot)
 
-    @property
-    def names(self) -> list[str]:
+    @cached_property
+    def names(self) -> Sequence[str]:
         """The names of the features."""
         if not self.one_hot:
-            return list(self.inputs)
+            return list(self.inputs) if isinstance(self.inputs, tuple) else self.inputs
         names: list[str] = []
         for j, name in enumerate(self.inputs):
-            expanded = j in self.one_hot
-            names += [f"{name}_{v}" for v in self.levels[name].to_pylist()] if expanded else [name]
+            names += [f"{name}_{v}" for v in self.level_names(j)] if j in self.one_hot else [name]
         return names
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # and nothing cached
 
     @property
     def shift(self) -> Array:
@@ -119,21 +149,39 @@ class Recipe:
         )
         return not any(steps)
 
-    def clean(self, values: Array, usable: Array | None = None) -> Cleaned:
-        """Prepare an encoded (n, inputs) matrix, which is not changed, less any unusable rows."""
-        missing = None
-        if not all_finite(values):
+    def why_dense(self, has_vectors: bool) -> str:
+        """The step that sparse rows cannot take, if there is one. Level numbers can take more."""
+        is_scaled = self.normalize and self.center is not None
+        return why_dense(self.missing, self.bounds is not None, is_scaled, has_vectors)
+
+    def clean(self, values: Any, usable: Array | None = None, keep_levels: bool = False) -> Cleaned:
+        """Prepare an encoded (n, inputs) matrix, which is not changed, less any unusable rows.
+
+        The result is sparse if the matrix is, or with `keep_levels`.
+        """
+        missing, is_sparse = None, isinstance(values, SparseRows)
+        if not all_finite(values.data[:, None] if is_sparse else values):
             values, usable, missing = self._without_missing(values, usable)
         usable_rows = None if usable is None or usable.all() else np.flatnonzero(usable)
         if usable_rows is not None:
             values = taken(values, usable_rows)
-        values = self._expanded(self._tamed(values))
+        if is_sparse or keep_levels:
+            values = (
+                self._sparse_tamed(values) if is_sparse else SparseRows.whole(self._tamed(values))
+            )
+            values = self._sparse_expanded(values)
+        else:
+            values = self._expanded(self._tamed(values))
         return Cleaned(self._normalized(values) if self.normalize else values, usable_rows, missing)
 
-    def _without_missing(self, values: Array, usable: Array | None) -> tuple[Array, Array, Array]:
+    def _without_missing(self, values: Any, usable: Array | None) -> tuple[Array, Array, Array]:
         usable = np.ones(len(values), bool) if usable is None else usable.copy()
-        rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), values.shape[1])
-        odd = values[rows, columns]
+        if isinstance(values, SparseRows):
+            at = np.flatnonzero(~np.isfinite(values.data))
+            rows, columns, odd = values.row_numbers[at], values.columns[at], values.data[at]
+        else:
+            rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), values.shape[1])
+            odd = values[rows, columns]
         usable[rows[is_dropped(odd)]] = False
         rows, columns, odd = (each[usable[rows]] for each in (rows, columns, odd))
         if (infinite := np.flatnonzero(np.isinf(odd))).size:
@@ -147,7 +195,7 @@ class Recipe:
             gaps = gaps == values.shape[1] if self.missing == "keep" else gaps
             usable &= gaps == 0
         elif self.fill is not None:
-            means = self.fill[np.searchsorted(self.origins, np.arange(len(self.inputs)))]
+            means = self.fill[self.firsts]
             means[list(self.one_hot)] = np.nan  # these are filled once they are expanded
             values = values.copy()
             values[rows, columns] = means[columns]
@@ -159,13 +207,50 @@ class Recipe:
             values[:, columns] = signed_log(values[:, columns])
         if self.bounds is not None:
             values = np.clip(values, *self.bounds.astype(values.dtype))
+        if self.pooled:
+            values, columns = values.copy(), list(self.pooled)
+            last = [self.level_count(j) - 1 for j in self.pooled]
+            values[:, columns] = np.where(values[:, columns] < 0, last, values[:, columns])
         return values
+
+    @cached_property
+    def _is_logged(self) -> Array:
+        return np.isin(np.arange(len(self.inputs)), self.logged)
+
+    def _sparse_tamed(self, rows: SparseRows) -> SparseRows:
+        data = rows.data
+        if self.logged:
+            data = np.where(self._is_logged[rows.columns], signed_log(data), data)
+        for j in self.pooled:
+            data = np.where((rows.columns == j) & (data < 0), self.level_count(j) - 1, data)
+        return rows.with_data(data)
+
+    def _sparse_expanded(self, rows: SparseRows) -> SparseRows:
+        if not self.one_hot:
+            return rows
+        is_coded = np.zeros(len(self.inputs), bool)
+        is_coded[list(self.one_hot)] = True
+        expanded = expand_levels(rows, is_coded, self.firsts, self.width)
+        if self.fill is None or not len(gaps := np.flatnonzero(np.isnan(rows.data))):
+            return expanded
+        from scipy.sparse import csr_array
+
+        holes = csr_array(
+            (np.ones(len(gaps)), (rows.row_numbers[gaps], rows.columns[gaps])), rows.shape
+        )
+        entries = int(self._counts[rows.columns[gaps]].sum())
+        require_memory(
+            40 * entries,
+            "Filling missing categories with every level's share",
+            "Use missing='drop'.",
+        )
+        shares = csr_array((self.fill, (self.origins, np.arange(self.width))))
+        return SparseRows.of(expanded.csr + holes @ shares)
 
     def _expanded(self, values: Array) -> Array:
         if not self.one_hot:
             return values
-        origins = self.origins
-        firsts = np.searchsorted(origins, np.arange(len(self.inputs)))
+        origins, firsts = self.origins, self.firsts
         result = aligned((len(values), len(origins)))
         cells, starts = result.reshape(-1), np.arange(len(values)) * len(origins)
         for j, first in enumerate(firsts):
@@ -180,25 +265,28 @@ class Recipe:
                 result[np.isnan(column), first : first + np.count_nonzero(origins == j)] = shares
         return result
 
-    def _normalized(self, values: Array) -> Array:
+    def _normalized(self, values: Any) -> Any:
         dtype = values.dtype
+        if isinstance(values, SparseRows):
+            data = values.data * (
+                np.float64(1) if self.multiplier is None else self.multiplier[values.columns]
+            )
+            lengths = _lengths(values.row_sums(data * data))
+            return values.with_data((data / lengths[values.row_numbers]).astype(dtype))
         if self.center is not None:
             values = values - self.center
         if self.multiplier is not None:
             values = values * self.multiplier
-        lengths = np.sqrt(np.einsum("ij,ij->i", values, values, dtype=float))
-        if np.isinf(lengths).any():
-            raise DataError(
-                "Some rows are too long to normalize: their squares overflow. Rescale them."
-            )
-        lengths[lengths == 0] = 1.0
+        lengths = _lengths(np.einsum("ij,ij->i", values, values, dtype=float))
         return np.divide(
             values, lengths[:, None], out=np.empty(values.shape, dtype), casting="unsafe"
         )
 
-    def analysed(self, rows: Array) -> Array:
+    def analysed(self, rows: Any) -> Any:
         """(n, features) cleaned rows, centred and scaled as the methods take them."""
-        return np.asarray((rows - self.shift) * self.factor)
+        if isinstance(rows, SparseRows) and not self.shift.any():
+            return rows.with_data(rows.data * self.factor[rows.columns])
+        return np.asarray((dense(rows) - self.shift) * self.factor)
 
     def to_original(self, points: Array) -> Array:
         """(m, features) cleaned points in the columns' own units. Clipping and length stay lost."""
@@ -244,3 +332,22 @@ class Recipe:
 def signed_log(values: Array) -> Array:
     """`log1p` of the magnitude, with the value's sign."""
     return np.asarray(np.copysign(np.log1p(np.abs(values)), values))
+
+
+def _lengths(squares: Array) -> Array:
+    if np.isinf(squares).any():
+        raise DataError(
+            "Some rows are too long to normalize: their squares overflow. Rescale them."
+        )
+    return np.sqrt(np.where(squares == 0, 1.0, squares))
+
+
+def why_dense(
+    missing: str, is_clipped: bool, is_scaled_and_normalized: bool, has_vectors: bool
+) -> str:
+    """The preparation that would fill sparse rows in, if there is any."""
+    if is_scaled_and_normalized:
+        return "normalize after scale would fill in its zeros"
+    if missing not in ("error", "drop", *["mean", "median"] * (not has_vectors)):
+        return f"missing={missing!r} needs dense rows"
+    return "clip could fill in its zeros" * (is_clipped and has_vectors)

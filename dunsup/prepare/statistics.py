@@ -23,24 +23,26 @@ def present_sums(batch: Batch) -> tuple[Array, Array, int]:
     )
 
 
-def with_fill(recipe: Recipe, sums: Array, weights: Array) -> Recipe:
-    """The recipe that fills gaps with the column means."""
-    if empty := [repr(recipe.names[j]) for j in np.flatnonzero(weights == 0)]:
+def with_fill(
+    recipe: Recipe, sums: Array, weights: Array, level_weights: dict[int, Array]
+) -> Recipe:
+    """The recipe that fills gaps with the inputs' means, and a one-hot column's with its levels' shares."""
+    if empty := [repr(recipe.inputs[j]) for j in np.flatnonzero(weights == 0)]:
         raise DataError(f"There are no values to take a mean of in {listed(empty)}. Leave it out.")
-    fill = sums / weights
-    for j, kind in enumerate(recipe.kinds):  # levels have no mean, so Gower skips them
-        if kind == "category" and j not in recipe.one_hot:
-            fill[recipe.origins == j] = np.nan
+    fill = (sums / weights)[recipe.origins]
+    for j, kind in enumerate(recipe.kinds):
+        if kind == "category":  # levels have no mean, so Gower skips them
+            own = level_weights.get(j) if j in recipe.one_hot else None
+            fill[recipe.origins == j] = np.nan if own is None else own / own.sum()
     return replace(recipe, fill=fill)
 
 
 def with_bounds(recipe: Recipe, sample: WeightedRows, levels: tuple[float, float]) -> Recipe:
-    """The recipe that winsorises its numeric columns at these quantiles."""
+    """The recipe that winsorises its numeric columns at these quantiles of a sample of the inputs."""
     bounds = np.repeat([[-np.inf], [np.inf]], len(recipe.inputs), axis=1)
-    firsts, weights = np.searchsorted(recipe.origins, np.arange(len(recipe.inputs))), sample.weights
     for j, kind in enumerate(recipe.kinds):
         if kind in ("number", "time"):
-            found = quantiles(sample.values[:, firsts[j], None], weights, levels)[:, -1, 0]
+            found = quantiles(sample.values[:, j, None], sample.weights, levels)[:, -1, 0]
             bounds[:, j] = np.where(np.isnan(found), bounds[:, j], found)
     return replace(recipe, bounds=bounds)
 

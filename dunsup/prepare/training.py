@@ -1,5 +1,6 @@
 """What a fit works on: the prepared rows, and what one pass found out about them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Self
@@ -31,7 +32,7 @@ class Training:
     """The result of `Preparation.survey`. Leaving its `with` block releases the cached rows."""
 
     source: Source
-    features: list[FeatureColumn]
+    features: Sequence[FeatureColumn]
     recipe: Recipe
     binding: Binding  # by which `rows` are cleaned
     raw: Rows
@@ -54,6 +55,11 @@ class Training:
     def dtype(self) -> np.dtype[Any]:
         """The precision of the rows."""
         return np.dtype(self.binding.encoder.dtype)
+
+    @property
+    def entries(self) -> int:
+        """About how many entries a sparse row has, or 0 if rows are dense."""
+        return self.binding.request().width * 2 // 3 + 1 if self.binding.is_sparse else 0
 
     def warn(self, message: str, kind: type[Warning] = DunsupWarning) -> None:
         """Note a warning, which is raised once the model is complete, and kept with it."""
@@ -83,13 +89,15 @@ class Training:
         Their index is a pandas frame's own, or else their positions. If `cleaned` has no columns,
         neither has the result.
         """
-        columns = list(dict.fromkeys(each.column for each in self.features)) if cleaned.size else []
+        features = self.features if cleaned.size else []
+        columns = list(dict.fromkeys(each.column for each in features))
         if isinstance(self.source, FrameSource) and not self.source.lazy:
             return self.source.rows_at(positions, columns)
-        stored = {(feature.name == feature.column, feature.type.id) for feature in self.features}
+        stored = {(feature.name == feature.column, feature.type.id) for feature in features}
         is_same = stored == {(True, pa.from_numpy_dtype(cleaned.dtype).id)}
         if not columns or (is_same and self.recipe.keeps_values):
-            return pd.DataFrame(cleaned, positions, columns, copy=False)
+            index = positions if self.source.index is None else self.source.index[positions]
+            return pd.DataFrame(cleaned, index, columns, copy=False)
         table = fetch_rows(self.raw, self.binding, positions, cleaned)
         return table.select(columns).to_pandas().set_axis(positions)
 

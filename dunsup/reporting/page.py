@@ -24,7 +24,7 @@ from dunsup.errors import listed
 from dunsup.evaluate.inspection import Inspection, inspect
 from dunsup.evaluate.profiles import distinctions, profile_of
 from dunsup.evaluate.silhouettes import silhouette_of
-from dunsup.pca.estimator import PCA
+from dunsup.pca.base import ComponentTransformer
 from dunsup.plot import style
 from dunsup.plot.rows import plain_numbers
 from dunsup.reporting import wording
@@ -68,6 +68,7 @@ def _component_pictures(pca: Any, found: Inspection | None) -> list[Picture]:
         _picture("How much of the variation each component keeps.", plot.scree, pca),
         _picture("How strongly each column counts in each component.", plot.loadings, pca),
     ]
+    pictures += _own_pictures(pca, pca._pictures())
     if found and pca.n_components_ > 1:
         caption = "Rows on the first two components. A row lies in an arrow's direction when it is high in that column."
         pictures.append(_picture(caption, plot.biplot, pca, found))
@@ -194,9 +195,11 @@ def rendered(
     estimators = estimators_of(model)
     first, last = estimators[0], estimators[-1]
     is_clustering = isinstance(last, Clusterer)
-    size = min(_SAMPLE_ROWS, max(500, (1 << 22) // last._recipe.width))
+    size = min(
+        _SAMPLE_ROWS, max(500, (1 << 22) // last._recipe.width, 2000 * bool(source.matrix_entries))
+    )
     found = inspect(model, source, size, columns if is_clustering else (), None, sample_weight)
-    pca = next((each for each in estimators if isinstance(each, PCA)), None)
+    pca = next((each for each in estimators if isinstance(each, ComponentTransformer)), None)
     details = {
         caption: as_text(table.iloc[: _MOST_CELLS[0], : _MOST_CELLS[1]])
         for each in estimators

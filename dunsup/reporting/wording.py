@@ -80,7 +80,9 @@ def component_stories(pca: Any, most: int = 12) -> list[tuple[str, str, list[str
             "falls with": [i for i in strong if vector[i] < 0],
         }
         phrases = [
-            f"{verb} {listed(pca.feature_names_[own])}" for verb, own in sides.items() if own
+            f"{verb} {listed(pca._recipe.names[i] for i in own)}"
+            for verb, own in sides.items()
+            if own
         ]
         stories.append((f"PC{j + 1}", percentage(pca.explained_variance_ratio_[j]), phrases))
     return stories

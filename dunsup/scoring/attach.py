@@ -105,13 +105,14 @@ class AttachedTables:
 
 def _others(chain: Chain, source: Source) -> list[str]:
     """The columns that are not wholly features."""
+    features = chain.features
     return [
         column
         for column in source.roles
-        if column not in chain.columns
+        if (column not in chain.columns and column != source.matrix_column)
         or (
             kind_of(source.type_of(column)) == "struct"
-            and not chain.features >= {feature.name for feature in features_of(source, column)}
+            and not all(feature.name in features for feature in features_of(source, column))
         )
     ]
 
@@ -186,8 +187,9 @@ def attached_frame(attachment: Attachment, source: Source) -> Any:
     if not source.lazy:
         blocks, opener = source.blocks(replace(request, columns=tuple(attachment.kept)))
         chunks = [as_table(c, attachment.kept) for part in blocks.parts for c in opener(part)]
-        kept = {name: pa.concat_tables(chunks)[name] for name in attachment.kept}
-        return _to_pandas(kept, attachment.result_columns(in_memory(chain, source)), None)
+        names = [n for n in attachment.kept if source.index is None or source.roles[n] != "index"]
+        kept = {name: pa.concat_tables(chunks)[name] for name in names}
+        return _to_pandas(kept, attachment.result_columns(in_memory(chain, source)), source.index)
     empty = {name: pa.nulls(0, tables.schema.field(name).type) for name in attachment.kept}
     meta = _to_pandas(empty, attachment.empty_results(), None)
     if not isinstance(source, DaskArraySource):

@@ -1,6 +1,6 @@
 """The function from a chunk of input to its results, through one model or several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,8 +12,10 @@ from dunsup.data.frames import TableSource
 from dunsup.data.kinds import kind_of
 from dunsup.data.source import Chunk, Request, Source, as_table
 from dunsup.kernels.jit import Array
+from dunsup.kernels.sparse import SparseRows, stacked
 from dunsup.prepare.binding import Binding, bind
 from dunsup.prepare.recipe import DROPPED, Recipe
+from dunsup.prepare.sparsity import Sparsity
 
 
 @lru_cache(maxsize=64)
@@ -28,6 +30,7 @@ class ResultColumns:
 
     names: str | Sequence[str]
     dtype: Any = None  # None follows the precision of the input
+    is_rows: bool = False  # whether these are the cleaned rows, and as sparse as those
 
     @property
     def columns(self) -> list[str]:
@@ -52,6 +55,7 @@ class Step:
     recipe: Recipe
     function: Callable[[Array], Any]
     outputs: tuple[ResultColumns, ...]
+    sparsity: Sparsity = "never"  # when the function takes sparse rows
 
 
 class Chain:
@@ -61,10 +65,11 @@ class Chain:
         self._steps = steps
         self._bindings = []
         for step in steps:
-            binding = bind(step.recipe, source, step.owner)
+            binding = bind(step.recipe, source, step.owner, (), step.sparsity)
             self._bindings.append(binding)
             self.outputs = [
-                ResultColumns(o.names, o.dtype or binding.encoder.dtype) for o in step.outputs
+                ResultColumns(o.names, o.dtype or binding.encoder.dtype, o.is_rows)
+                for o in step.outputs
             ]
             if step is not steps[-1]:
                 first = self.outputs[0]
@@ -76,21 +81,34 @@ class Chain:
         self.columns = self._bindings[0].encoder.columns
 
     @property
-    def features(self) -> frozenset[str]:
+    def features(self) -> Container[str]:
         """The source's features that the first step reads."""
-        return frozenset(self._bindings[0].encoder.names)
+        names = self._bindings[0].encoder.names
+        return frozenset(names) if isinstance(names, tuple) else names
+
+    @property
+    def reads_sparse(self) -> bool:
+        """Whether the first step reads a sparse vector as it is."""
+        return self._bindings[0].encoder.is_sparse
 
     def request(self) -> Request:
         """What to read. A block must be small enough for its results too."""
-        results = (sum(output.width for output in step.outputs) for step in self._steps)
-        return self._bindings[0].encoder.request(max(self._steps[0].recipe.width, *results))
+        results = (
+            sum(o.width for o in step.outputs if not (o.is_rows and binding.is_sparse))
+            for step, binding in zip(self._steps, self._bindings, strict=True)
+        )
+        return self._bindings[0].request(max(results))
 
     def request_with(
         self, source: Source, others: Sequence[str], counted: Sequence[str] = ()
     ) -> Request:
         """The same, followed by other columns. Those that are only `counted` may be dictionaries."""
         request = self.request()
-        floats = {name: _floats_in(source.type_of(name)) for name in others}
+        floats = {
+            name: _floats_in(source.type_of(name))
+            for name in others
+            if name != source.matrix_column
+        }
         if varied := [name for name, size in floats.items() if size > 1 and name not in counted]:
             sizes = zip(varied, source.value_bytes(varied), strict=True)
             floats |= {name: max(floats[name], int(size) // 8) for name, size in sizes}
@@ -125,13 +143,21 @@ def _apply(step: Step, binding: Binding, chunk: Chunk) -> list[Array]:
     values, usable_rows, missing = binding.clean(chunk)
     if missing is not None and missing.any() and step.recipe.missing == "error":
         raise step.recipe.missing_error(missing, at_least=True)
-    found = step.function(values) if len(values) else [np.empty(o.shape(0)) for o in step.outputs]
+    blanks = (values if o.is_rows else np.empty(o.shape(0)) for o in step.outputs)
+    found = step.function(values) if len(values) else list(blanks)
     results = []
     for output, result in zip(
-        step.outputs, [found] if isinstance(found, np.ndarray) else found, strict=True
+        step.outputs, found if isinstance(found, tuple | list) else [found], strict=True
     ):
         result = result.astype(output.dtype or binding.encoder.dtype, copy=False)
-        if usable_rows is not None:
+        if usable_rows is not None and isinstance(result, SparseRows):  # a dropped row has one NaN
+            blank_row = SparseRows(
+                np.arange(2), np.zeros(1, np.int32), np.full(1, DROPPED, result.dtype), result.width
+            )
+            rows = np.full(len(chunk), len(result))
+            rows[usable_rows] = np.arange(len(result))
+            result = stacked([result, blank_row])[rows]
+        elif usable_rows is not None:
             blank = DROPPED if result.dtype.kind == "f" else -1
             whole = np.full(output.shape(len(chunk)), blank, result.dtype)
             whole[usable_rows], result = result, whole

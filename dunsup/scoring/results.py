@@ -31,6 +31,8 @@ def row_results(chain: Chain, source: Source) -> Any:
     (output,) = chain.outputs
     if not source.lazy:
         return in_memory(chain, source)[0]
+    if source.matrix_column:
+        return array_results(chain, source)
     if isinstance(source, DaskArraySource):
         return source.array.map_blocks(
             partial(_first_result, chain, source.opener(chain.request())),
@@ -50,6 +52,21 @@ def array_results(chain: Chain, source: Source) -> Any:
     (output,), (blocks, opener) = chain.outputs, _lazy_blocks(source, chain.request())
     meta = np.empty(output.shape(0), output.dtype)
     return blocks.as_array(Unique(_first_result, chain, opener), meta, "dunsup")
+
+
+def sparse_results(chain: Chain, source: Source) -> Any:
+    """The same for an output that is sparse rows: SciPy's array, or a Dask array of them."""
+    blocks, opener = _lazy_blocks(source, chain.request())
+    if not source.lazy:
+        return joined([_first_result(chain, opener, part) for part in blocks.parts]).csr
+    from scipy.sparse import csr_array
+
+    meta = csr_array(chain.outputs[0].shape(0), dtype=chain.outputs[0].dtype)
+    return blocks.as_array(Unique(_sparse_result, chain, opener), meta, "dunsup")
+
+
+def _sparse_result(chain: Chain, opener: Opener, block: Any) -> Any:
+    return _first_result(chain, opener, block).csr
 
 
 def _lazy_blocks(source: Source, request: Request) -> tuple[Blocks, Opener]:
@@ -98,7 +115,7 @@ def as_pandas(output: ResultColumns, values: Array, index: Any) -> Any:
     return pd.DataFrame(values, index, output.columns, copy=False)
 
 
-def _first_result(chain: Chain, opener: Opener, block: Any) -> Array:
+def _first_result(chain: Chain, opener: Opener, block: Any) -> Any:
     return joined_results(chain, opener(block))[0]
 
 
@@ -175,5 +192,9 @@ def lazy_frame(source: Source, request: Request, finish: Finish, meta: Any) -> A
         tasks[name, j] = Task((name, j), operator.call, work, range(edges[j], edges[j + 1]), part)
     meta.index = pd.RangeIndex(0)
     return dd.from_graph(
-        tasks | shared, meta, (*edges[:-1], max(edges[-1] - 1, 0)), list(tasks), "dunsup"
+        blocks.graph | tasks | shared,
+        meta,
+        (*edges[:-1], max(edges[-1] - 1, 0)),
+        list(tasks),
+        "dunsup",
     )

@@ -13,6 +13,7 @@ from dunsup.errors import DataError
 from dunsup.kernels.jit import Array
 from dunsup.prepare.binding import bind
 from dunsup.prepare.recipe import Recipe
+from dunsup.prepare.sparsity import Sparsity
 from dunsup.prepare.weights import Weights
 from dunsup.scoring.chain import Step
 
@@ -24,11 +25,12 @@ def scan(
     summarise: Summariser,
     label: str,
     sample_weight: Any = None,
+    sparsity: Sparsity = "never",
 ) -> Any:
     """One pass over a source's rows, as a fitted recipe cleans them."""
     weights = Weights(source, sample_weight)
-    binding = bind(recipe, source, owner, weights.columns)
-    rows = Rows(*weights.open(binding.encoder.request(recipe.width)), binding.batch)
+    binding = bind(recipe, source, owner, weights.columns, sparsity)
+    rows = Rows(*weights.open(binding.request()), binding.batch)
     summary, missing = rows.reduce(Together([summarise, attrgetter("missing")]), label)
     if missing is not None and missing.any() and recipe.missing == "error":
         raise recipe.missing_error(missing)
@@ -38,7 +40,9 @@ def scan(
 def total_of(step: Step, source: Source, sample_weight: Any) -> tuple[float, float]:
     """The weighted sum of a step's function over the usable rows, and their total weight."""
     summarise = partial(_weighted_total, step.function)
-    total, weight = scan(step.recipe, step.owner, source, summarise, "Scoring", sample_weight)
+    total, weight = scan(
+        step.recipe, step.owner, source, summarise, "Scoring", sample_weight, step.sparsity
+    )
     if not weight:
         raise DataError(f"The data has no usable rows to score.{source.why_empty()}")
     return total, weight

@@ -188,8 +188,8 @@ def test_draws_respect_the_weights(rng):
 @any_structure
 def test_other_rows_follow_their_nearest_sampled_row(rng):
     values = rng.normal(size=(5000, 2))
-    model = du.AgglomerativeClustering(2, linkage="average", sample_size=400).fit(values).cut(6)
-    leaves = hierarchy.fcluster(hierarchy.linkage(pdist(model.sample_), "average"), 6, "maxclust")
+    model = du.AgglomerativeClustering(2, linkage="complete", sample_size=400).fit(values).cut(6)
+    leaves = hierarchy.fcluster(hierarchy.linkage(pdist(model.sample_), "complete"), 6, "maxclust")
     assert same_partition(model.labels_, leaves[cdist(values, model.sample_).argmin(axis=1)])
     assert_array_equal(model.cluster_sizes_, np.bincount(model.labels_))
 
