@@ -14,6 +14,7 @@ SUITES = [
     "embeddings",
     "sparse",
     "mixture",
+    "incomplete",
     "pairwise",
     "evaluate",
     "reading",

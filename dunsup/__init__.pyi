@@ -11,6 +11,7 @@ from .evaluate.choice import choose_k as choose_k
 from .evaluate.profiles import profile as profile
 from .evaluate.silhouettes import silhouette as silhouette
 from .kmeans.estimator import KMeans as KMeans
+from .mixture.classes import LatentClass as LatentClass
 from .mixture.estimator import GaussianMixture as GaussianMixture
 from .pairwise.distances import distances as distances
 from .pairwise.fuzzy import FuzzyClustering as FuzzyClustering

@@ -12,17 +12,18 @@ from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from dunsup.copying import check_not_copying
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.threads import interruptible
 from dunsup.errors import DataError, DunsupWarning, check_choice, listed, warn
 from dunsup.kernels.jit import Array
-from dunsup.metric import FittedMetric
+from dunsup.metric import FittedMetric, euclidean
 from dunsup.prepare.features import Typing
 from dunsup.prepare.options import SHARED_PARAMETERS, Options
 from dunsup.prepare.preparation import Needs, Preparation, Survey
-from dunsup.prepare.recipe import Recipe
+from dunsup.prepare.recipe import Recipe, why_dense
 from dunsup.prepare.sparsity import Sparsity
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, ResultColumns, Step, numbered
@@ -247,7 +248,8 @@ class Estimator(Options, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self._sparsity != "never"
+        steps = self.missing, self.clip is not None, bool(self.scale and self.normalize)
+        tags.input_tags.sparse = self._sparsity != "never" and not why_dense(*steps, True)
         tags.input_tags.allow_nan = self.missing != "error" or self._typing() is not None
         return tags
 
@@ -312,6 +314,8 @@ class Clusterer(ClusterMixin, Estimator):
     _sweep: ClassVar[type[Sweep]] = Sweep
     #: The sizes that it searches by default, if its size parameter takes a list.
     _own_sizes: ClassVar[Sequence[int]] = ()
+    #: Whether categories can outweigh numbers by the mere way that they are coded.
+    _may_copy_categories: ClassVar[bool] = True
 
     def _with_size(self, k: int) -> Self:
         """An unfitted copy for k clusters."""
@@ -338,7 +342,7 @@ class Clusterer(ClusterMixin, Estimator):
 
     def _fitted_metric(self) -> FittedMetric:
         """The dissimilarity that it works with."""
-        return FittedMetric("euclidean", self._recipe.shift, self._recipe.factor)
+        return euclidean(self._recipe, self._recipe.missing == "em")
 
     def predict(self, X: Any) -> Any:
         """The cluster of each row, of shape (rows,), or -1 for a dropped row. Lazy for lazy input."""
@@ -355,6 +359,8 @@ class Clusterer(ClusterMixin, Estimator):
             self.cluster_sizes_ = np.rint(self.cluster_sizes_).astype(np.int64)
         if not training.source.lazy and "labels_" not in vars(self):
             self.labels_: Array = self.predict(training.source)
+        if training.recipe.levels and training.latest_sample and self._may_copy_categories:
+            check_not_copying(training, self._model.labels)
         seen, k = training.moments, len(self.cluster_sizes_)
         rows = self.cluster_sizes_ * (seen.rows / seen.weight)
         tiny = np.flatnonzero((rows > 0) & (rows <= min(_HANDFUL, _TINY_SHARE * seen.rows / k)))

@@ -16,10 +16,13 @@ from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.pairwise import Formula, KernelMetric
 from dunsup.kernels.sparse import SparseRows
 from dunsup.kernels.sparse_distances import SPARSE_METRICS, sparse_between
+from dunsup.prepare.recipe import Recipe
 from dunsup.stored import stored
 
 #: The cells of a matrix that is made only to be summed or searched (8 MB).
 _MATRIX_CELLS = 1 << 20
+#: Euclidean, for rows with holes.
+OBSERVED = "observed euclidean"
 FORMULAS = {
     "euclidean": Formula.EUCLIDEAN,
     "manhattan": Formula.MANHATTAN,
@@ -30,6 +33,25 @@ FORMULAS = {
     "hamming": Formula.HAMMING,
     "gower": Formula.GOWER,
 }
+
+
+def euclidean(recipe: Recipe, has_holes: bool) -> "FittedMetric":
+    """The metric of the prepared space."""
+    return FittedMetric(OBSERVED if has_holes else "euclidean", recipe.shift, recipe.factor)
+
+
+def _between_observed(rows: Array, points: Array) -> Array:
+    """As R's `dist`: over the columns that both have, scaled up to all. With none, the usual distance."""
+    has, others = ~np.isnan(rows) * 1.0, ~np.isnan(points) * 1.0
+    origin = np.nansum(points, axis=0) / np.maximum(others.sum(axis=0), 1)
+    rows, points = np.nan_to_num(rows - origin), np.nan_to_num(points - origin)
+    squares, shared = rows**2 @ others.T + has @ points.T**2 - 2 * rows @ points.T, has @ others.T
+    usual = 2 * np.sum(points**2) / max(others.sum(), 1)
+    return np.asarray(
+        np.sqrt(
+            np.where(shared > 0, squares.clip(0) / np.maximum(shared, 1), usual) * rows.shape[1]
+        )
+    )
 
 
 def _nearest_distances(index: CenterIndex, rows: Array) -> tuple[Array, Array]:
@@ -72,7 +94,9 @@ class FittedMetric:
 
     def has_kernel(self, *arrays: Any) -> bool:
         """Whether `for_kernels` applies. Otherwise, all comes from `between`."""
-        return self.name != "precomputed" and not any(isinstance(a, SparseRows) for a in arrays)
+        return self.name not in ("precomputed", OBSERVED) and not any(
+            isinstance(a, SparseRows) for a in arrays
+        )
 
     def for_kernels(
         self, *arrays: Array, empty: float = np.nan
@@ -108,6 +132,10 @@ class FittedMetric:
         """(n, m) dissimilarities, with `empty` for a pair that has no column in common."""
         if self.name == "precomputed":
             return rows.take(points[:, 0], axis=1)
+        if self.name == OBSERVED:
+            return _between_observed(
+                (rows - self.shift) * self.factor, (points - self.shift) * self.factor
+            )
         if not self.has_kernel(rows, points):
             return sparse_between(
                 self.name, self.factor, SparseRows.of(rows), SparseRows.of(points)
@@ -128,8 +156,8 @@ class FittedMetric:
             slabs = (
                 self.between(rows[i : i + step], points) for i in range(0, len(rows) or 1, step)
             )
-            labels, gaps = zip(*((m.argmin(axis=1), m.min(axis=1)) for m in slabs), strict=True)
-            return np.concatenate(labels), np.concatenate(gaps)
+            nearest, least = zip(*((m.argmin(axis=1), m.min(axis=1)) for m in slabs), strict=True)
+            return np.concatenate(nearest), np.concatenate(least)
         if self.name == "euclidean":
             return self.finder(points)(rows)
         kernel_metric, (placed, targets) = self.for_kernels(rows, points)

@@ -7,7 +7,7 @@ from typing import Any
 
 from dunsup.engine.weighted_rows import WeightedRows, at_most
 from dunsup.kernels.jit import Array
-from dunsup.metric import FittedMetric
+from dunsup.metric import FittedMetric, euclidean
 from dunsup.prepare.options import Options
 from dunsup.prepare.training import Training
 from dunsup.rare import RareRows
@@ -50,7 +50,7 @@ class Sweep:
         return self._rare_in_pool.into(at_most(self.pool, size, seed))
 
     def _euclidean(self) -> FittedMetric:
-        return FittedMetric("euclidean", self.training.recipe.shift, self.training.recipe.factor)
+        return euclidean(self.training.recipe, self.training.moments.present is not None)
 
     def fit(self, rows: WeightedRows, sizes: Sequence[int], seed: int) -> list[Labeller]:
         """A quick fit of any cleaned rows for each k."""

@@ -25,7 +25,15 @@ from tests.helpers import ABC, write_lake
         du.FuzzyClustering(),
         du.GaussianMixture([1, 2, 3]),
         du.GaussianMixture(2, covariance_type="full"),
-    ]
+        du.FAMD(),
+        du.LatentClass(2),
+    ],
+    # The check takes whatever has predict_proba for a classifier.
+    expected_failed_checks=lambda estimator: {
+        f"check_estimator_sparse_{kind}": "not a classifier"
+        for kind in ("array", "matrix")
+        if isinstance(estimator, du.FuzzyClustering)
+    },
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

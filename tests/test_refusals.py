@@ -80,7 +80,7 @@ def test_a_full_disk_leaves_the_earlier_output_whole(rng, tmp_path, cli):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["kmeans", "--columns", "x,name", "--one-hot", "name"], "over 5,000 distinct values"),
+        (["mixture", "--columns", "x,name", "--one-hot", "name"], "over 5,000 distinct values"),
         (["kmeans", "--columns", "x", "-k", 5_000_000], "limited to 1,000,000"),
         (["medoids", "--columns", "x", "--sample-size", 60_000], "60,000 by 60,000"),
         (["pca", "--columns", "wide"], "features"),

@@ -69,8 +69,11 @@ class FeatureFlags:
     ] = None
     exclude: Annotated[list[str] | None, _names("Features", "Columns to leave out.")] = None
     missing: Annotated[
-        Literal["error", "drop", "mean"],
-        flag("Features", "What to do with missing values. Dropped rows stay in the output."),
+        Literal["error", "em", "drop", "mean", "median"],
+        flag(
+            "Features",
+            "For missing values: em uses the observed ones. Dropped rows stay in the output.",
+        ),
     ] = "error"
     log: Annotated[
         list[str] | None, _names("Features", "Columns to pass through a signed log1p.")

@@ -98,7 +98,7 @@ class _Matrix(Source):
             roles = {name: role for name, role in roles.items() if name not in hidden}
         while column in roles or column in self.matrix_names:
             column += "_"
-        self.matrix_column, self.roles = column, {column: "data"} | roles
+        self.matrix_column, self.roles = column, {column: "data", **roles}
         return column
 
 
@@ -144,7 +144,7 @@ class LazyMatrixSource(_Matrix):
         self._column = self._describe(array, names, roles)
         array = array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
         self._array = DaskArraySource(array)
-        block = (
+        block: Any = (
             self._array.array.blocks[0].compute()
             if is_sparse(meta_from_array(array))
             else np.zeros((1, array.shape[1]), array.dtype)

@@ -11,7 +11,7 @@ from dunsup.engine.merging import Summariser, merge_all
 from dunsup.engine.threads import check_interrupted, in_threads
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.memory import joined, taken
-from dunsup.kernels.sparse import SparseRows
+from dunsup.kernels.sparse import SparseRows, dense
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -62,6 +62,18 @@ class WeightedRows:
         firsts, groups = distinct_rows(self.values, scale)
         return replace(self.take(firsts), weights=frozen(np.bincount(groups, self.weights)))
 
+    def as_centers(self, rows: Any) -> Array:
+        """Some rows like these as float64 arrays, with these rows' means in any holes."""
+        centers = dense(rows).astype(float)
+        if (holes := np.isnan(centers)).any():
+            present = self.weights @ ~np.isnan(self.values)
+            centers = np.where(
+                holes,
+                self.weights @ np.nan_to_num(self.values) / np.maximum(present, 1e-300),
+                centers,
+            )
+        return centers
+
     def threaded(self, cost: int) -> "WeightedRows":
         """The same rows, for passes that cost this much for each."""
         return replace(self, cost=cost)
@@ -108,7 +120,10 @@ def distinct_rows(values: Any, scale: Array) -> tuple[Array, Array]:
     if len(tied := np.flatnonzero(keys[1:] == keys[:-1])):
         order = order[np.lexsort((order, keys))]  # ties go by position, which a quick sort loses
         left, right = (getattr(v, "csr", v) for v in (values[order[tied]], values[order[tied + 1]]))
-        is_new[tied + 1] = (left != right).sum(axis=1) > 0
+        differs = left != right
+        if isinstance(differs, np.ndarray):
+            differs &= ~(np.isnan(left) & np.isnan(right))
+        is_new[tied + 1] = differs.sum(axis=1) > 0
     groups = np.empty(len(values), np.intp)
     groups[order] = np.cumsum(is_new) - 1
     return order[is_new], groups

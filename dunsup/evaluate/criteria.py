@@ -10,7 +10,7 @@ from dunsup.evaluate.silhouettes import cluster_sums, widths_from
 from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.sparse import SparseRows
-from dunsup.metric import FittedMetric
+from dunsup.metric import OBSERVED, FittedMetric
 from dunsup.prepare.moments import moments
 from dunsup.sweep import Labeller, Sweep
 
@@ -93,7 +93,12 @@ def structureless(sweep: Sweep, rows: WeightedRows, random: np.random.Generator)
         values = SparseRows.of(
             type(columns)((columns.data, columns.indices, columns.indptr), columns.shape)
         )
-    elif fitted_metric.name in ("gower", "binary", "hamming"):  # these columns cannot be rotated
+    elif fitted_metric.name in (
+        "gower",
+        "binary",
+        "hamming",
+        OBSERVED,
+    ):  # these columns cannot be rotated
         values = random.permuted(values, axis=0)
         recipe = sweep.training.recipe
         for j in np.flatnonzero(

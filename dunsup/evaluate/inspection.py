@@ -208,7 +208,7 @@ def inspect(
         groups,
         Encoder(numeric, {}),
         categorical,
-        terms and Encoder(terms, {}, (), True),
+        Encoder(terms, {}, (), True) if terms else None,
         name,
         size,
         least,

@@ -26,10 +26,11 @@ def in_units(seconds: Array, feature: FeatureColumn, spread: bool = False) -> An
     if feature.kind != "time":
         return seconds
     seconds = np.where(np.abs(seconds) < _MOST_SECONDS, seconds, np.nan)
+    ticks = np.where(np.isnan(seconds), np.iinfo(np.int64).min, np.round(seconds)).astype(np.int64)
     if spread or pa.types.is_duration(feature.type) or pa.types.is_time(feature.type):
-        return pd.to_timedelta(np.round(seconds), "s")
+        return pd.to_timedelta(ticks.view("m8[s]"))
     zone = getattr(feature.type, "tz", None)
-    moments = pd.to_datetime(np.round(seconds), unit="s", utc=bool(zone))
+    moments = pd.to_datetime(ticks.view("M8[s]"), utc=bool(zone))
     return moments.tz_convert(zone) if zone else moments
 
 

@@ -21,6 +21,7 @@ from dunsup.kernels.simd import (
     load_octet,
     lower,
     lowest_bit,
+    or_zero,
     splat,
     store,
     total,
@@ -60,7 +61,7 @@ def square_between(rows: Array, i: int, centers: Array, c: int, factor: Array) -
     d, parts = rows.shape[1], splat(0.0, 8)
     for j in range(0, d, 8):
         gap = load_octet(rows, i * d + j, d - j) - load_octet(centers, c * d + j, d - j)
-        gap = gap * load(factor, j, 8)
+        gap = or_zero(gap) * load(factor, j, 8)
         parts = fma(gap, gap, parts)
     return total(parts)
 

@@ -7,7 +7,7 @@ lane's sum is the cluster's weight. The sums alternate: an octet of gaps, then o
 import numpy as np
 
 from dunsup.kernels.jit import Array, helper
-from dunsup.kernels.simd import fma, item, load, load_octet, splat, store
+from dunsup.kernels.simd import fma, item, load, load_octet, or_zero, splat, store
 from dunsup.kernels.tiles import aligned_zeros
 
 #: With up to this many clusters, neighbouring rows often share one, and would wait on its counter.
@@ -62,10 +62,10 @@ def add_rows(
             other_gaps = other_squares = splat(0.0, 8)
             for m in range(low, high, 2):
                 i, other = item(members, m), item(members, min(m + 1, high - 1))
-                gap = load_octet(rows, i * d + j, d - j) - center
+                gap = or_zero(load_octet(rows, i * d + j, d - j) - center)
                 weighted = gap * item(weights, i)
                 gaps, squares = gaps + weighted, fma(weighted, gap, squares)
-                gap = load_octet(rows, other * d + j, d - j) - center
+                gap = or_zero(load_octet(rows, other * d + j, d - j) - center)
                 weighted = gap * (item(weights, other) if m + 1 < high else 0.0)
                 other_gaps, other_squares = other_gaps + weighted, fma(weighted, gap, other_squares)
             store(sums, at, gaps + other_gaps)

@@ -15,6 +15,7 @@ from dunsup.kernels.simd import (
     add_products,
     as_float32,
     fma,
+    if_less,
     item,
     least,
     load,
@@ -34,7 +35,7 @@ SCALE, NORM, ERROR = range(3)
 _FLOAT32_EPSILON = 2.0**-24
 #: Adding this and taking it away rounds a float64 to a whole number.
 _ROUNDER = 1.5 * 2.0**52
-#: Past this, a square could overflow float32. Such a row gets an infinite error.
+#: Past this, a square could overflow float32. Such a row, like one with a hole, gets an infinite error.
 _FARTHEST = 1e12
 
 
@@ -95,7 +96,7 @@ def _encode(
             prefetch(rows, (i + 3) * d + j)
             x = (load_octet(rows, i * d + j, d - j) - load(origin, j, 8)) * load(shrink, j, 8)
             store(z, j, x)
-            lowest = lower(0.0 - magnitude(x), lowest)
+            lowest = lower(if_less(magnitude(x), np.inf, 0.0 - magnitude(x), -np.inf), lowest)
         largest = max(-least(lowest), 1e-30)
         if not largest < _FARTHEST:
             codes[i], offsets[i] = 0, 0

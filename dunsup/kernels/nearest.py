@@ -1,7 +1,8 @@
 """The nearest centre of each row, with its distance or the sums that Lloyd's step needs. O(n k d).
 
 Rows go through in tiles. `screening` labels most of a tile from float32 dot products, and the few
-rows that it cannot tell are decided from float64 differences. So every label is exact.
+rows that it cannot tell are decided from float64 differences. So every label is exact. A NaN
+is a hole, which counts for nothing.
 """
 
 import numpy as np
@@ -16,6 +17,7 @@ from dunsup.kernels.simd import (
     item,
     load,
     load_octet,
+    or_zero,
     splat,
     store,
     total,
@@ -71,7 +73,7 @@ def _gap(rows: Array, i: int, centers: Array, c: int, j: int, factor: Array) -> 
     """Eight scaled differences of row i from padded centre c, from column j on."""
     d = rows.shape[1]
     gap = load_octet(rows, i * d + j, d - j) - load(centers, c * len(factor) + j, 8)
-    return gap * load(factor, j, 8)
+    return or_zero(gap) * load(factor, j, 8)
 
 
 @routine

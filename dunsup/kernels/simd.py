@@ -233,6 +233,16 @@ def higher(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def or_zero(typing: Any, a: Any) -> Any:
+    """Each lane, with 0 for NaN: a hole is at no distance."""
+
+    def operation(builder: Any, x: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("ord", x, x), x, ir.Constant(x.type, None))
+
+    return _lanewise(operation, a)
+
+
+@intrinsic
 def magnitude(typing: Any, a: Any) -> Any:
     """The absolute value of each lane."""
     return _lanewise(lambda builder, x: emit.call(builder, "fabs", x), a)

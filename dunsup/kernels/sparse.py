@@ -111,7 +111,7 @@ class SparseRows:
 
     def is_sound(self) -> bool:
         """Whether a kernel can trust it."""
-        shapes = (
+        shapes: Any = (
             self.starts.ndim,
             self.columns.ndim,
             self.data.shape,

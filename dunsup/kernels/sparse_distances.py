@@ -1,5 +1,7 @@
 """Distances from sparse rows: to dense centres, and to other sparse rows."""
 
+from typing import Any
+
 import numpy as np
 
 from dunsup.kernels.jit import Array, frozen, kernel
@@ -62,7 +64,7 @@ def sparse_between(name: str, factor: Array, rows: SparseRows, points: SparseRow
     if name == "binary":
         rows, points = (r.with_data((r.data != 0) * 1.0) for r in (rows, points))
     kind = {"manhattan": _MAGNITUDE, "hamming": _DIFFERENCE}.get(name, _PRODUCT)
-    term = [np.square, np.abs, lambda data: data != 0][kind]
+    term: Any = [np.square, np.abs, lambda data: data != 0][kind]
     own, other = (r.row_sums(term(r.data)) for r in (rows, points))
     by_column, shared = SparseRows.of(points.csr.T), aligned((len(rows), len(points)))
     _shared(*rows.arrays, *by_column.arrays, kind, shared)
@@ -147,10 +149,10 @@ def _sums(
             sums[c, j] += weight * (item(data, e) - (centers[c, j] if is_full[j] else 0.0))
         sums[c, d] += weight * squares[i]
         sums[c, d + 1] += weight
-    for c in range(k):
-        weight = sums[c, d + 1]
-        for j in range(d):
-            sums[c, j] -= 0.0 if is_full[j] else weight * centers[c, j]
+    for cluster in range(k):
+        own, center, weight = sums[cluster], centers[cluster], sums[cluster, d + 1]
+        for column in range(d):
+            own[column] -= 0.0 if is_full[column] else weight * center[column]
 
 
 @kernel

@@ -100,8 +100,8 @@ def _gram(
                 values[e - base], places[e - base] = item(data, e) - origin[j], j
                 counts[j + np.uint64(1)] += 1
             stop += 1
-        for j in range(d):
-            counts[j + 1] += counts[j]
+        for column in range(d):
+            counts[column + 1] += counts[column]
         for i in range(first, stop):
             for e in range(starts[i] - base, starts[i + 1] - base):
                 at = counts[places[e]] if d > _CACHED_WIDTH else e

@@ -7,7 +7,7 @@ import numpy as np
 
 from dunsup.kernels.jit import Array, frozen, kernel
 from dunsup.kernels.memory import pooled
-from dunsup.kernels.simd import fma, item, load, load_octet, prefetch, splat, store, total
+from dunsup.kernels.simd import fma, item, load, load_octet, or_zero, prefetch, splat, store, total
 from dunsup.kernels.tiles import padded
 
 
@@ -74,6 +74,7 @@ def _sum(
             for j in range(0, d, 8):
                 prefetch(rows, ahead * d + j)
                 gap = load_octet(rows, i * d + j, d - j) - load_octet(centers, c * d + j, d - j)
+                gap = or_zero(gap)
                 store(gaps, j, fma(gap, item(weights, i), load(gaps, j, 8)))
                 gap = gap * load(factor, j, 8)
                 own = fma(gap, gap, own)

@@ -5,8 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from dunsup.kernels.columns import all_finite
 from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array
+from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.pairwise import Formula, KernelMetric, to_points
 from dunsup.kernels.sparse import SparseRows
 from dunsup.stored import stored
@@ -48,4 +50,8 @@ class Centers:
         if isinstance(rows, SparseRows):
             return self._index.for_sparse.distances(rows)[:, np.argsort(self.label_of_center)]
         points = self.points[np.argsort(self.label_of_center)]
+        if not all_finite(rows):
+            return np.column_stack(
+                [np.sqrt(nearest_squares(rows, p[None], self.factor)[1]) for p in points]
+            )
         return to_points(KernelMetric(Formula.EUCLIDEAN, points[0], self.factor), rows, points)

@@ -136,7 +136,8 @@ def run_lloyd(
             )
             if empty and inertia > 0 and passes <= rule.steps and not quick:
                 rows = reduce(_FindFarthest(CenterIndex(centers, factor), empty)).rows
-                moved[np.flatnonzero(sums[:, -1] == 0)[: len(rows)]] = rows
+                emptied = np.flatnonzero(sums[:, -1] == 0)[: len(rows)]
+                moved[emptied] = np.where(np.isnan(rows), moved[emptied], rows)
                 running[number] = frozen(moved), np.inf
                 continue
             share = gain and gain / inertia

@@ -16,7 +16,7 @@ from dunsup.engine.threads import in_threads
 from dunsup.engine.weighted_rows import Reduce, WeightedRows, distinct_rows
 from dunsup.kernels.index import CenterIndex, cells_of, quick_share
 from dunsup.kernels.jit import Array
-from dunsup.kernels.sparse import SparseRows, dense
+from dunsup.kernels.sparse import SparseRows
 from dunsup.kernels.ward import center_merges, merged
 from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
 from dunsup.kmeans.seeding import filled
@@ -28,7 +28,7 @@ _MANY, _MANY_IF_WIDE, _WIDE_FLOATS = 1000, 128, 1 << 16
 _FIRST_ROWS_PER_CLUSTER, _LEAST_FIRST_ROWS = 96, 50_000
 #: Candidates for each cluster. More gain little, and fewer are taken past this many floats (128 MB).
 _CANDIDATES, _FEWEST_CANDIDATES, _MOST_CANDIDATE_FLOATS = 3, 1.75, 1 << 24
-#: So many are cheap, and improve a few clusters.
+#: Up to so many, twice the candidates are cheap.
 _CHEAP_CANDIDATES = 300
 #: The share of them that each round draws: the first by weight, and the others by cost.
 _ROUND_SHARES = (1 / 3, 2 / 3)
@@ -40,6 +40,8 @@ _TOUCHING = 2, 20
 _USEFUL_GAIN, _LEAST_GAIN = 0.05, 1e-3
 #: Ward's merges are quadratic, so they are found within cells of this many candidates.
 _WARD_CELL = 512
+#: A cell's edge can part two centres of one clear cluster, so there the cells are larger.
+_CLEAR_WARD_CELL = 2048
 #: A mini-batch is left after this many steps, or at this gain times the tolerance factor.
 _BATCH_STEPS, _BATCH_TOLERANCE = 30, 2e-5
 #: The bytes of a sample that the driver holds.
@@ -124,9 +126,7 @@ class ManySearch:
         # The pilot's total is only an estimate, so rows are drawn to spare.
         sampler = Sampler(1.5 * count / whole if whole else np.inf, count, seed, cost)
         rows = reduce(sampler).joined().drawn.values
-        return np.asarray(
-            dense(rows[distinct_rows(rows, self.factor)[0]] if len(rows) else rows), float
-        )
+        return pilot.as_centers(rows[distinct_rows(rows, self.factor)[0]] if len(rows) else rows)
 
     def at_random(self, reduce: Reduce, pilot: WeightedRows, number: int) -> Array:
         """(k, d) rows, drawn by weight."""
@@ -137,16 +137,16 @@ class ManySearch:
         """(k, d) centres by k-means||. `pilot` is a small sample that stands for the same rows."""
         random, inertia = np.random.default_rng([self.seed, number]), np.inf
         centers, are_clear = self._reclustered(reduce, self._candidates(reduce, pilot, random))
+        best = centers
         for _ in range(_MOST_ROUNDS if are_clear else 0):  # some clusters may still lack a centre
             found = self._weighed(reduce, centers)
-            if inertia - found.inertia <= max(_USEFUL_GAIN / self.k, _LEAST_GAIN) * found.inertia:
-                return found.means
-            drawn = self._drawn(reduce, pilot, found.means, self.k, int(random.integers(1 << 31)))
-            inertia, (centers, _) = (
-                found.inertia,
-                self._reclustered(reduce, np.vstack([found.means, drawn])),
-            )
-        return centers
+            gain = inertia - found.inertia
+            best, inertia = found.means if gain > 0 else best, found.inertia
+            if gain <= max(_USEFUL_GAIN / self.k, _LEAST_GAIN) * inertia:
+                break
+            drawn = self._drawn(reduce, pilot, best, self.k // 2 + 1, int(random.integers(1 << 31)))
+            centers, _ = self._reclustered(reduce, np.vstack([best, drawn]), _CLEAR_WARD_CELL)
+        return best
 
     def _candidates(
         self, reduce: Reduce, pilot: WeightedRows, random: np.random.Generator
@@ -155,7 +155,7 @@ class ManySearch:
         wanted = np.clip(
             _MOST_CANDIDATE_FLOATS / len(self.factor),
             _FEWEST_CANDIDATES * k,
-            max(_CANDIDATES * k, _CHEAP_CANDIDATES),
+            max(_CANDIDATES * k, min(2 * _CANDIDATES * k, _CHEAP_CANDIDATES)),
         )
         counts, found = [int(share * wanted) + 1 for share in _ROUND_SHARES], None
         for done in range(_MOST_ROUNDS):
@@ -170,7 +170,9 @@ class ManySearch:
     def _weighed(self, reduce: Reduce, candidates: Array) -> Solution:
         return run_lloyd(reduce, [candidates], self.factor, StoppingRule(1, 0.0), quick=True)[0]
 
-    def _reclustered(self, reduce: Reduce, candidates: Array) -> tuple[Array, bool]:
+    def _reclustered(
+        self, reduce: Reduce, candidates: Array, cell: int = _WARD_CELL
+    ) -> tuple[Array, bool]:
         """k centres, and whether the clusters lie clearly apart."""
         weighed = self._weighed(reduce, candidates)
         centers, weights = weighed.means[weighed.sizes > 0], weighed.sizes[weighed.sizes > 0]
@@ -178,7 +180,7 @@ class ManySearch:
         del weighed, candidates
         if (extra := len(centers) - self.k) <= 0:
             return filled(centers, self.k), False
-        pairs = self._merges(centers, weights)
+        pairs = self._merges(centers, weights, cell)
         left = centers[pairs[extra :: self.k // 64 + 1]]
         gaps = np.square((left[:, 0] - left[:, 1]) * self.factor).sum(axis=1)
         are_clear = (
@@ -187,9 +189,9 @@ class ManySearch:
         )
         return merged(centers, weights, pairs[:extra]), bool(are_clear)
 
-    def _merges(self, centers: Array, weights: Array) -> Array:
+    def _merges(self, centers: Array, weights: Array, cell: int) -> Array:
         """All the cells' merges, cheapest first. So each cell keeps the centres that it needs."""
-        count = min(len(centers) // _WARD_CELL, self.k // 2)  # no merge crosses a cell
+        count = min(len(centers) // cell, self.k // 2)  # no merge crosses a cell
         if count < 2:
             return center_merges(centers, weights, self.factor)[0]
         _, cells = cells_of(centers, self.factor, len(centers) / count)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dunsup.engine.sampling import GROWTH, Sample, growing_sizes
 from dunsup.engine.weighted_rows import WeightedRows
+from dunsup.kernels.columns import all_finite
 from dunsup.kernels.hartigan import transfer_rows
 from dunsup.kernels.jit import Array
 from dunsup.kernels.sparse import dense
@@ -104,13 +105,9 @@ class SampleSearch:
             min(_BATCH_TOLERANCE, _SHARE_OF_NOISE * self.tolerance_factor * self.k / len(points)),
             overshoot=True,
         )
-        if (
-            len(points) <= _FEW_ROWS * self.k
-            and self.k <= 30
-            and self.init == "k-means||"
-            and not self.many
-        ):
-            centers = transfer_rows(dense(points.values), points.weights, centers, self.factor)
+        is_small = len(points) <= _FEW_ROWS * self.k and self.k <= 30 and not self.many
+        if is_small and self.init == "k-means||" and all_finite(rows := dense(points.values)):
+            centers = transfer_rows(rows, points.weights, centers, self.factor)
         return run_lloyd(points.reduce, [centers], self.factor, rule)[0]
 
     def _seed(self, points: WeightedRows, number: int) -> Array:

@@ -10,7 +10,6 @@ from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.lloyd import rows_by_cost
 from dunsup.kernels.memory import joined
-from dunsup.kernels.sparse import dense
 from dunsup.kernels.ward import ward_merge
 from dunsup.kmeans.lloyd import StoppingRule, run_lloyd
 
@@ -48,7 +47,7 @@ def _oversample(
     shares = random.random(count)
     shares.sort()
     rows = rows_by_cost(frozen(points.weights), frozen(squares), shares)
-    return dense(points.values[rows]).astype(float, copy=False)
+    return points.as_centers(points.values[rows])
 
 
 def filled(centers: Array, k: int) -> Array:
@@ -98,7 +97,7 @@ def plus_plus(points: WeightedRows, k: int, factor: Array, random: np.random.Gen
 def at_random(points: WeightedRows, k: int, factor: Array, random: np.random.Generator) -> Array:
     """(k, d) rows, drawn by weight without replacement."""
     keys = random.exponential(size=len(points)) / points.weights
-    return filled(dense(points.values[np.argsort(keys)[:k]]).astype(float), k)
+    return filled(points.as_centers(points.values[np.argsort(keys)[:k]]), k)
 
 
 SEEDINGS = {"k-means||": parallel, "k-means++": plus_plus, "random": at_random}

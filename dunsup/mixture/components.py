@@ -9,20 +9,46 @@ from dunsup.kernels.gaussian import MARGIN
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import pooled
 from dunsup.kernels.tiles import whole_octets
-from dunsup.mixture.em import NOTHING, Expect
+from dunsup.mixture.em import NOTHING, Expect, Mixture, Space
 from dunsup.stored import stored
 
 
-@stored("Components", "frame", "constants", "means", "roots", numbers="label_of_center")
+@stored(
+    "Components",
+    "frame",
+    "constants",
+    "means",
+    "roots",
+    "levels",
+    "tables",
+    numbers="label_of_center",
+)
 @dataclass(frozen=True)
 class Components(Expect):
     """Components stay in the order that they were fitted in, so that ties break as they did then."""
 
     label_of_center: Array  # (k,) the label of each
 
+    @classmethod
+    def numbered(cls, mixture: Mixture, space: Space, label_of_center: Array) -> "Components":
+        """Of a mixture."""
+        arrays = space.frame, mixture.scalars[2], mixture.means, mixture.roots, label_of_center
+        return cls(
+            *arrays, levels=space.levels, tables=None if space.levels is None else mixture.tables
+        )
+
     def shapes_match(self, d: int) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
         k = len(self.label_of_center)
+        if self.levels is not None:
+            is_sound = (
+                self.levels.shape == (d,)
+                and self.levels.dtype.kind == "i"
+                and self.levels.min() >= 0
+            )
+            if not is_sound or np.shape(self.tables) != (k, self.levels.sum()):  # type: ignore[arg-type]
+                return False
+            d -= int(np.count_nonzero(self.levels))
         shapes = self.frame.shape, self.constants.shape, self.means.shape
         return (
             k > 0

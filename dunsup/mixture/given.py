@@ -28,7 +28,8 @@ class _SumsGiven:
     def __call__(self, batch: Batch) -> Array:
         rows = self.starts[batch.block] + batch.offsets(np.arange(len(batch.values)))
         shares = csc_array(self.memberships[rows] * batch.weights[:, None])
-        return sums_given(self.space.place(batch.values), shares, self.means, self.diagonal)
+        sums = sums_given(self.space.place(batch.values), shares, self.means, self.diagonal)
+        return np.hstack([sums, (shares.T @ self.space.dummies(batch.values)).toarray()])
 
 
 def _sums_about(space: Space, means: Array, diagonal: bool, batch: Batch) -> Array:
@@ -49,16 +50,23 @@ def given_start(init: Any, training: Training, space: Space, diagonal: bool) -> 
         and (init >= 0).all()
         and np.allclose(init.sum(axis=1), 1, atol=1e-3)
     ):
+        d = space.guards.shape[-1]
         means = np.zeros((init.shape[1], d))
         for _ in range(2):  # the first pass finds the means that the second is centred on
             summarise = _SumsGiven(init, training.passes.starts, space, means, diagonal)
             sums = training.rows.reduce(summarise, "Starting")
             means = means + sums[:, MOMENTS : MOMENTS + d] / np.maximum(sums[:, [WEIGHT]], 1e-300)
         return Start(summarise.means, sums)
-    if init.ndim != 2 or init.shape[1] != d or len(init) >= n or not np.isfinite(init).all():
+    if (
+        space.level_count
+        or init.ndim != 2
+        or init.shape[1] != d
+        or len(init) >= n
+        or not np.isfinite(init).all()
+    ):
         raise DataError(
             f"init must be {n:,} rows of memberships that each sum to 1, or a mean of {d} "
-            f"feature(s) for each component. Its shape is {init.shape}."
+            f"numeric feature(s) for each component. Its shape is {init.shape}."
         )
     means = space.place(training.recipe.from_original(init))
     return Start(

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from dunsup.engine.weighted_rows import WeightedRows, pick
 from dunsup.kernels.jit import Array
 from dunsup.mixture import starts
 from dunsup.mixture.candidates import Candidate, ranked
 from dunsup.mixture.em import Mixture, Run, Space, first_mixture, run_em
+from dunsup.mixture.models import MODELS
 from dunsup.mixture.starts import Start
 from dunsup.rare import RareRows
 
@@ -17,12 +19,16 @@ from dunsup.rare import RareRows
 KEPT_BYTES = 256 << 20
 #: A few steps already rank the starts much as convergence would (Biernacki et al. 2003).
 _TRIAL_STEPS = 6
+#: Holes and categories tell less of a row's component, so EM takes this many times as long.
+_SLOWER_TRIALS = 2
 #: The best start then gets this many, and this many starts may collapse before it is given up.
 _FINISHING_STEPS, _MOST_FINISHED = 100, 3
 #: Gains per row at which screening stops, on all rows and on a sample, whose noise is larger.
 _EXACT_TOLERANCE, _SAMPLE_TOLERANCE = 5e-5, 2e-4
 #: The leaders that try other optima. Those further behind almost never catch up.
 _LEADERS = 8
+#: From this many features, whole covariances are most of a search's time, and so many leaders have them.
+_DEAR_FEATURES, _DEAR_LEADERS = 32, 2
 #: A sample's row that has under this share of the usual weight stands for a rare group.
 _LIGHT = 0.5
 
@@ -58,7 +64,8 @@ class Screening:
     ) -> Run:
         """A few steps from every start, then the best goes on. If it collapses, the next does."""
         mixtures = (first_mixture(candidate.model, *start, self.space, 10) for start in options)
-        trials = [self._run_em(points, mixture, _TRIAL_STEPS, tol) for mixture in mixtures]
+        steps = _TRIAL_STEPS * (_SLOWER_TRIALS if self.space.levels is not None else 1)
+        trials = [self._run_em(points, mixture, steps, tol) for mixture in mixtures]
         finished = []
         for trial in sorted(trials, key=self._merit, reverse=True)[:_MOST_FINISHED]:
             finished.append(
@@ -76,7 +83,11 @@ class Screening:
             return
         placed, weights = self.space.place(points.values), points.weights
         diagonal = all(candidate.model.is_diagonal for candidate in candidates)
-        views = starts.views(placed, weights, diagonal) if self.init == "auto" else [placed]
+        dummies = self.space.dummies(points.values) if self.space.level_count else None
+        if dummies is None:
+            views = starts.views(placed, weights, diagonal) if self.init == "auto" else [placed]
+        else:
+            views = starts.mixed_views(placed, dummies, weights)
         init = "k-means||" if self.init in ("auto", "kmeans") else self.init
         tol = max(self.tol, _EXACT_TOLERANCE if rows == np.inf else _SAMPLE_TOLERANCE)
 
@@ -87,7 +98,11 @@ class Screening:
                 labels = starts.with_outlying(views[0], weights, k, init, random)
             else:
                 labels = starts.partition(views[number % len(views)], weights, k, init, random)
-            return starts.hard_start(placed, weights, labels, k, diagonal)
+            found = starts.hard_start(placed, weights, labels, k, diagonal)
+            if dummies is None:
+                return found
+            members = csc_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
+            return starts.with_counts(found, self.space, (members @ dummies).toarray())
 
         def fit(points: WeightedRows, task: tuple[Candidate, list[Start]]) -> Run:
             return self._best_of(points, *task, tol)
@@ -96,24 +111,56 @@ class Screening:
         # If the starts of a lone candidate all agree, there is nothing more to look for.
         unanimous = len(candidates) == 1
         for k in sorted({candidate.k for candidate in candidates}):
-            group = [candidate for candidate in candidates if candidate.k == k]
-            cost = cost_of(group[-1], placed)
+            if not (
+                group := [
+                    c for c in candidates if c.k == k and not self._gives_up(c, candidates, points)
+                ]
+            ):
+                continue
+            cost = cost_of(group[-1], points.values)
             count = 1 if k == 1 else self.restarts * len(views)
             options = points.each(
                 cost, start, [(k, number) for number in range(-(k > 1 and is_uneven), count)]
             )
             options = list({np.sort(each.sums[:, 0]).tobytes(): each for each in options}.values())
             unanimous &= len(options) == 1
+            # Where whole covariances are dear, they take only the start that suits diagonal ones best.
+            dear = [c for c in group if _is_dear(c, points) and len(group) > 1]
+            cheap = [c for c in group if c not in dear]
+            if dear and len(options) > 1:
+                quick = (first_mixture(MODELS["VVI"], *option, self.space) for option in options)
+                merits = [
+                    self._merit(self._run_em(points, mixture, _TRIAL_STEPS, tol))
+                    for mixture in quick
+                ]
+                best = [options[max(range(len(merits)), key=merits.__getitem__)]]
+            else:
+                best = options
             tasks = [
-                (c, options + self._from_smaller(c, candidates, diagonal)) for c in reversed(group)
+                (c, (options if c in cheap else best) + self._from_smaller(c, candidates, diagonal))
+                for c in reversed(group)
             ]
             for (candidate, _), run in zip(tasks, points.each(cost, fit, tasks), strict=True):
                 candidate.record(run, rows)
             self._forget(candidates)
         if not unanimous:
-            self._improve(
-                points, rows, ranked(candidates, self.criterion, self.n)[:_LEADERS], tol, 2
-            )
+            leaders = ranked(candidates, self.criterion, self.n)[:_LEADERS]
+            leaders = [
+                c for j, c in enumerate(leaders) if j < _DEAR_LEADERS or not _is_dear(c, points)
+            ]
+            self._improve(points, rows, leaders, tol, 2)
+
+    def _gives_up(
+        self, candidate: Candidate, candidates: Sequence[Candidate], points: WeightedRows
+    ) -> bool:
+        """A dear model stops growing once two more components have each lowered its score."""
+        smaller = [c for c in candidates if c.model is candidate.model and c.k < candidate.k]
+        if not _is_dear(candidate, points) or len(smaller) < 3 or not self.strict:
+            return False
+        scores = [-np.inf if c.failure else c.score(self.criterion, self.n) for c in smaller[-3:]]
+        if scores[0] >= scores[1] >= scores[2]:
+            candidate.failure = "not tried, since fewer components scored better"
+        return bool(candidate.failure)
 
     def _from_smaller(
         self, candidate: Candidate, candidates: Sequence[Candidate], diagonal: bool
@@ -171,6 +218,15 @@ class Screening:
                 options.append(
                     starts.split(other, pick(other.scalars[0], random), None, diagonal, random)
                 )
+            larger = [
+                c.run.mixture
+                for c in chosen
+                if c.run and c.model is candidate.model and c.k == k + 1
+            ]
+            for other in larger * 2 * bool(self.space.level_count):
+                options.append(
+                    starts.without(other, pick(other.scalars[0] ** -1.0, random), diagonal)
+                )
             for _ in range(3):
                 gone = int(volumes.argmin()) if candidate.failure else pick(weights**-0.5, random)
                 cut = pick(weights * (np.arange(k) != gone), random)
@@ -185,6 +241,10 @@ class Screening:
                 is_first = candidate.failure or candidate.rows != rows
                 if not run.flaw and (is_first or run.log_likelihood > candidate.log_likelihood):
                     candidate.record(run, rows)
+
+
+def _is_dear(candidate: Candidate, points: WeightedRows) -> bool:
+    return not candidate.model.is_diagonal and points.values.shape[1] >= _DEAR_FEATURES
 
 
 def cost_of(candidate: Candidate, rows: Array) -> int:

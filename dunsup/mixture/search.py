@@ -92,7 +92,7 @@ class ModelSearch(Screening):
         """Take the screened leaders through larger samples, and then through all rows."""
         everything = self._rows_of(sample)
         if sample.complete and sample.size <= first_sample:
-            everything = everything.distinct(self.space.frame[1, : everything.values.shape[1]])
+            everything = everything.distinct(self.space.scales(everything.values.shape[1]))
         waiting = list(candidates)
         # When a whole shortlist collapses on more rows, those behind it get their turn.
         while chosen := self._next(waiting, _LONGEST_SHORTLIST):
@@ -127,7 +127,10 @@ class ModelSearch(Screening):
 
     def tight(self, points: WeightedRows) -> float:
         """Where passes are cheap, EM goes further than `tol` asks."""
-        return self.tol * min(1.0, len(points) / _CHEAP_ROWS)
+        share = min(1.0, len(points) / _CHEAP_ROWS)
+        return self.tol * share ** (
+            1.5 if self.space.level_count else 1
+        )  # categories converge slowly
 
     def on_all_rows(self, reduce: FullPasses, chosen: Sequence[Candidate]) -> None:
         """Shared passes, in which a candidate stops once it is too far behind to catch up."""
@@ -155,8 +158,8 @@ class ModelSearch(Screening):
 
 def _resumed(passes: FullPasses, mixture: Mixture) -> Mixture:
     """The mixture that an earlier run of this fit started from, or else this one."""
-    model, *arrays, status = mixture
-    scalars, means, axes, covariances, roots = passes.start(
-        f"{model.name}-{len(mixture.means)}", arrays
+    model, *arrays, status, tables = mixture
+    scalars, means, axes, covariances, roots, tables = passes.start(
+        f"{model.name}-{len(mixture.means)}", [*arrays, tables]
     )
-    return Mixture(model, scalars, means, axes, covariances, roots, status)
+    return Mixture(model, scalars, means, axes, covariances, roots, status, tables)

@@ -1,5 +1,7 @@
 """The scale that regularisation and the test for collapse are relative to."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dunsup.engine.weighted_rows import WeightedRows
@@ -19,7 +21,7 @@ def _local_variance(column: Array) -> float:
     Unlike the column's own variance, neither an outlier nor the distance between tight
     clusters can inflate it, and ties cannot shrink it.
     """
-    values = np.unique(column)
+    values = np.unique(column[~np.isnan(column)])
     span = min(len(values) - 1, max(8, len(values) // 10))
     if span < 1:
         return np.inf
@@ -28,11 +30,21 @@ def _local_variance(column: Array) -> float:
 
 
 def space_for(
-    points: WeightedRows, seen: Moments, factor: Array, reg_covar: float, full: bool
+    points: WeightedRows,
+    seen: Moments,
+    factor: Array,
+    reg_covar: float,
+    full: bool,
+    levels: Array | None,
 ) -> Space:
     """The space of one fit, from a sample and the moments of all rows. `full` if any model is."""
-    variance = seen.variance * factor**2
-    local = np.array([_local_variance(column) for column in points.values[:4000].T]) * factor**2
+    numeric = slice(None) if levels is None else levels == 0
+    mean, factor = seen.mean[numeric], factor[numeric]
+    variance = seen.variance[numeric] * factor**2
+    local = (
+        np.array([_local_variance(column) for column in points.values[:4000, numeric].T])
+        * factor**2
+    )
     varying = variance > 0
     scale = np.where(
         varying, np.fmin(variance, local), variance[varying].min() if varying.any() else 1.0
@@ -43,6 +55,14 @@ def space_for(
     ridge = np.where(varying, reg_covar, max(reg_covar, 1e-12)) * scale
     whole = diagonal.copy()
     if full and len(factor) <= 2000:
+        if seen.present is not None:  # only complete rows can show that a column is determined
+            whole_rows = np.flatnonzero(~np.isnan(points.values).any(axis=1))
+            is_enough = len(whole_rows) > 2 * len(factor)
+            points = (
+                points.take(whole_rows)
+                if is_enough
+                else replace(points, values=points.as_centers(points.values))
+            )
         scatter = centred_products(points.values, points.weights, seen.mean) * np.outer(
             factor, factor
         )
@@ -50,6 +70,6 @@ def space_for(
         spread += np.diag(1e-12 * (np.diag(spread) + scale))
         unexplained = np.diag(np.linalg.cholesky(spread)) ** 2
         whole[unexplained < np.maximum(10 * floor, 1e-10 * variance)] = 0.0
-    frame = frozen(padded(np.array([seen.mean, factor])))
+    frame = frozen(padded(np.array([mean, factor])))
     unit = 1.0 if seen.weight >= 2 else seen.weight / seen.rows
-    return Space(frame, np.array([[ridge, whole], [ridge, diagonal]]), seen.weight, unit)
+    return Space(frame, np.array([[ridge, whole], [ridge, diagonal]]), seen.weight, unit, levels)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dunsup.engine.weighted_rows import WeightedRows
+from dunsup.metric import FittedMetric
 from dunsup.mixture.components import Components
 from dunsup.mixture.rare import rare_rows
 from dunsup.mixture.screening import Screening
@@ -22,13 +23,16 @@ class MixtureSweep(Sweep):
         self._space = largest._space(training, self.pool)
         self._models: dict[int, Any] = {}
 
+    def _euclidean(self) -> FittedMetric:
+        return self.largest._metric_for(self.training) or super()._euclidean()
+
     def _rare_rows(self, pool: WeightedRows) -> RareRows:
         return rare_rows(self.training, pool)
 
     def fit(self, rows: WeightedRows, sizes: Sequence[int], seed: int) -> list[Labeller]:
         own, space = self.largest, self._space
         candidates = [
-            c for c in own._candidates(list(sizes), rows.values.shape[1]) if not c.failure
+            c for c in own._candidates(list(sizes), self.training.recipe) if not c.failure
         ]
         # Once the data has chosen a covariance model for each k, refits keep to it.
         candidates = [c for c in candidates if self._models.get(c.k, c.model) is c.model]
@@ -46,9 +50,5 @@ class MixtureSweep(Sweep):
             )
             assert best.run
             mixture, self._models[k] = best.run.mixture, best.model
-            labellers.append(
-                Components(
-                    space.frame, mixture.scalars[2], mixture.means, mixture.roots, np.arange(k)
-                ).labels
-            )
+            labellers.append(Components.numbered(mixture, space, np.arange(k)).labels)
         return labellers

@@ -25,6 +25,11 @@ def metric_name(metric: Any) -> str:
 def check_metric(metric: Any, options: Options) -> None:
     """Refuse the shared parameters that have no meaning with a metric."""
     name = metric_name(metric)
+    if options.missing == "em" and name != "gower":
+        raise ValueError(
+            f"missing='em' has no meaning with metric={name!r}. Use metric='gower', which compares rows "
+            "on the columns that both have, or KMeans, GaussianMixture or LatentClass."
+        )
     senseless = {
         "gower": ["normalize"],
         "binary": ["scale"],

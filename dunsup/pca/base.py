@@ -18,11 +18,12 @@ from dunsup.errors import DataError, check_choice, check_count
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.kernels.sparse_linear import TABLE_LANES, table_of
-from dunsup.pca import randomized, tsqr, validation
+from dunsup.pca import incomplete, randomized, tsqr, validation
 from dunsup.pca.projection import Projection
 from dunsup.prepare.preparation import Needs, Preparation, Survey
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.sparsity import Sparsity
+from dunsup.prepare.statistics import with_scales
 from dunsup.prepare.training import Training
 from dunsup.scoring.chain import Chain, ResultColumns, Step, numbered
 from dunsup.scoring.results import row_results
@@ -59,7 +60,12 @@ class ComponentTransformer(Transformer):
         check_choice("solver", self.solver, ["auto", "tsqr", "cholesky", "randomized"])
         check_choice("whiten", self.whiten, [False, True])
         wanted = self.n_components
+        if self.missing == "em":
+            check_choice("With missing='em', solver", self.solver, ["auto", "cholesky"])
         if isinstance(wanted, str) and wanted == "cv":
+            check_choice(
+                'With n_components="cv", missing', self.missing, ["error", "drop", "mean", "median"]
+            )
             check_choice(
                 'With n_components="cv", solver', self.solver, ["auto", "tsqr", "cholesky"]
             )
@@ -85,8 +91,8 @@ class ComponentTransformer(Transformer):
         return replace(super()._needs(), summary_rows=summary_rows, why_dense=why)
 
     def _first_solver(self, d: int, is_sparse: bool) -> str:
-        if self.solver != "auto":
-            return self.solver
+        if self.solver != "auto" or self.missing == "em":
+            return "cholesky" if self.missing == "em" else self.solver
         if is_sparse:
             is_bounded = self._count is not None or isinstance(self.n_components, float)
             return "randomized" if d > _MOST_SPARSE_GRAM and is_bounded else "cholesky"
@@ -97,6 +103,12 @@ class ComponentTransformer(Transformer):
         d, count = preparation.recipe.width, self._count
         if count is not None and count > d:
             raise DataError(f"Cannot find {count} components in {d} feature(s). Ask for fewer.")
+        if self.missing == "em":
+            if d > incomplete.MOST_FEATURES:
+                raise DataError(
+                    f"missing='em' takes {incomplete.MOST_FEATURES:,} features, not {d:,}. Use missing='mean'."
+                )
+            return Survey(sample_size=incomplete.SAMPLE_ROWS)
         if (solver := self._first_solver(d, preparation.is_sparse)) == "randomized":
             return Survey()
         summarise: Any = tsqr.householder if solver == "tsqr" else tsqr.cholesky
@@ -110,6 +122,38 @@ class ComponentTransformer(Transformer):
         return Survey(summarise, cache=False)
 
     def _fit(self, training: Training) -> Fitted:
+        if self.missing != "em":
+            self._scale(training)
+            return self._decomposed(training)
+        seen, covariance, converged = incomplete.complete_moments(training)
+        if not converged:
+            training.warn(
+                "EM for the missing values did not converge. Leave the emptiest columns out.",
+                NotConvergedWarning,
+            )
+        if (recipe := training.recipe).center is not None:  # the observed values alone can mislead
+            unscaled = replace(
+                recipe,
+                multiplier=recipe.factor
+                / with_scales(
+                    replace(recipe, multiplier=None), training.moments, self.scale
+                ).factor,
+            )
+            training.recipe = with_scales(unscaled, seen, self.scale)
+        training.moments, empty = seen, np.empty((0, len(seen.mean)))
+        training.extra_summary = tsqr.Scatter(
+            seen.weight, seen.mean, covariance * seen.weight, empty, True
+        )
+        self._scale(training)
+        fitted = self._decomposed(training)
+        return fitted | {
+            "_model": replace(fitted["_model"], covariance=np.vstack([covariance, seen.mean]))
+        }
+
+    def _scale(self, training: Training) -> None:
+        """Give the recipe the method's own scales, if it has any."""
+
+    def _decomposed(self, training: Training) -> Fitted:
         d, found = training.recipe.width, None
         solver = self._first_solver(d, training.entries > 0)
         if isinstance(self.n_components, str):
@@ -349,7 +393,9 @@ class ComponentTransformer(Transformer):
         rows = np.arange(len(names))
         if len(names) > _MOST_LISTED:
             rows = np.argsort(-(self.explained_variance_ @ components**2))[:_MOST_LISTED]
-        loadings = pd.DataFrame(components.T[rows].round(4), [names[j] for j in rows], self._names)
+        loadings = pd.DataFrame(
+            components.T[rows].round(4), [names[j] for j in rows.tolist()], self._names
+        )
         caption = "Loadings" if len(rows) == len(names) else "The largest loadings"
         return {"Importance of components": self.summary(), caption: loadings}
 

@@ -48,14 +48,16 @@ class MixedTransformer(ComponentTransformer):
         """What every feature is multiplied by."""
         return 1.0
 
-    def _fit(self, training: Training) -> Fitted:
+    def _scale(self, training: Training) -> None:
         recipe, seen = training.recipe, training.moments
         is_level = np.isin(recipe.origins, recipe.one_hot)
         spread = np.sqrt(np.where(is_level, seen.mean, seen.variance * seen.divisor / seen.weight))
         multiplier = recipe.factor * reciprocal(spread) * self._column_weight(len(recipe.inputs))
         training.recipe = replace(recipe, center=seen.mean, multiplier=multiplier)
+
+    def _fit(self, training: Training) -> Fitted:
         fitted = super()._fit(training)
-        return fitted | {"eigenvalues_": fitted["singular_values_"] ** 2 / seen.weight}
+        return fitted | {"eigenvalues_": fitted["singular_values_"] ** 2 / training.moments.weight}
 
     def _most(self, training: Training) -> int:
         """A column's dummies sum to 1, which takes a dimension away."""

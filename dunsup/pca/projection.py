@@ -5,16 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from dunsup.kernels.columns import reciprocal
+from dunsup.kernels.columns import all_finite, reciprocal
+from dunsup.kernels.incomplete import Packed, completed
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.linear import centred_dot
 from dunsup.kernels.sparse import SparseRows
 from dunsup.kernels.sparse_distances import SparseCenters
 from dunsup.kernels.sparse_linear import sparse_dot, table_of
+from dunsup.pca.incomplete import gaussian
 from dunsup.stored import stored
 
 
-@stored("Projection", "mean", "factor", "components", "spread")
+@stored("Projection", "mean", "factor", "components", "spread", "covariance")
 @dataclass(frozen=True)
 class Projection:
     """A fitted PCA, as it acts on cleaned rows."""
@@ -23,10 +25,13 @@ class Projection:
     factor: Array  # (d,) from cleaned units to the analysed space
     components: Array  # (k, d)
     spread: Array  # (k,) what scores are divided by: ones, unless they are whitened
+    covariance: Array | None = None  # (d + 1, d) with the mean last, if holes are to be filled
 
     def shapes_match(self, d: int) -> bool:
         """Whether the arrays agree with each other, and with `d` features."""
         k = len(self.spread)
+        if self.covariance is not None and self.covariance.shape != (d + 1, d):
+            return False
         return self.components.shape == (k, d) and self.mean.shape == self.factor.shape == (d,)
 
     @cached_property
@@ -37,11 +42,26 @@ class Projection:
     def _table(self) -> Array:
         return table_of(self._directions)
 
+    @cached_property
+    def _gaussian(self) -> Packed:
+        assert self.covariance is not None
+        return gaussian(self.covariance[-1], self.covariance[:-1])
+
+    def completed(self, rows: Array) -> Array:
+        """(n, d) with each hole's expectation, given the row's other values."""
+        if self.covariance is None or all_finite(rows):
+            return rows
+        expected = (
+            completed(rows, self._gaussian) * np.sqrt(self.covariance.diagonal())
+            + self.covariance[-1]
+        )
+        return np.where(np.isnan(rows), expected.astype(rows.dtype), rows)
+
     def scores(self, rows: Array) -> Array:
         """(n, k)."""
         if isinstance(rows, SparseRows):
             return sparse_dot(rows, self.mean, self._table, len(self.components))
-        return centred_dot(rows, self.mean, self._directions)
+        return centred_dot(self.completed(rows), self.mean, self._directions)
 
     def errors(self, rows: Array) -> Array:
         """(n,) squared distances from the components' subspace."""
@@ -54,7 +74,7 @@ class Projection:
             scores = unwhitened.scores(rows.astype(float))
             squares = SparseCenters(self.mean[None], self.factor).squares(rows)[1]
             return np.asarray((squares - np.einsum("ij,ij->i", scores, scores)).clip(0))
-        centred = (rows - self.mean) * self.factor
+        centred = (self.completed(rows) - self.mean) * self.factor
         centred -= centred @ self.components.T @ self.components
         return np.asarray(np.einsum("ij,ij->i", centred, centred))
 

@@ -8,7 +8,7 @@
 
 from dunsup.plot.components import biplot, boxplot, levels, loadings, scree
 from dunsup.plot.quality import bic, choice, silhouette
-from dunsup.plot.rows import centers, clusters, pairs
+from dunsup.plot.rows import centers, clusters, pairs, probabilities
 from dunsup.plot.shapes import ellipses
 from dunsup.plot.trees import dendrogram
 
@@ -24,6 +24,7 @@ __all__ = [
     "levels",
     "loadings",
     "pairs",
+    "probabilities",
     "scree",
     "silhouette",
 ]

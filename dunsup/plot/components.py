@@ -182,7 +182,7 @@ def boxplot(model: Any, data: Any, top: int = 25) -> Figure:
     require_memory(
         24 * len(values) * values.shape[1], "A box plot of every feature", "See `loadings`."
     )
-    placed = (dense(values) - pca._model.mean) * pca._model.factor
+    placed = (pca._model.completed(dense(values)) - pca._model.mean) * pca._model.factor
     shown = np.sort(np.argsort(-placed.var(axis=0), kind="stable")[:top])
     scores = placed @ pca.components_[:top].T
     figure, axes = panels(1, 2, 9, 1.6 + 0.24 * len(shown), sharex=True)

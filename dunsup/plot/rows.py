@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from dunsup.base import estimators_of
@@ -146,4 +147,29 @@ def centers(
     )
     bar = figure.colorbar(image, ax=ax, extend="both")
     bar.set_label(f"From the mean, in standard\ndeviations {unit}", size=8)
+    return figure
+
+
+def probabilities(model: Any, top: int = 30, ax: Any = None) -> Figure:
+    """A latent class model's chance of each level in each class, for the `top` levels that differ most."""
+    classes = style.having(model, "probabilities_", "a LatentClass")
+    if not classes.probabilities_:
+        raise ValueError("This plot needs categorical columns. For numbers, see `centers`.")
+    table = pd.concat(classes.probabilities_, axis=1).T
+    spread = np.ptp(table.to_numpy(), axis=1)
+    shown, k = table.iloc[np.sort(np.argsort(-spread, kind="stable")[:top])], table.shape[1]
+    figure, ax = panel(ax, min(3.6 + 0.6 * k, 11), 1.3 + 0.26 * len(shown))
+    image = ax.imshow(shown, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    for (row, c), share in np.ndenumerate(shown.to_numpy()) if k <= 12 else ():
+        shade = "white" if share > 0.6 else "black"
+        ax.text(
+            c, row, f"{share:.0%}", ha="center", va="center", size=8, color=shade, in_layout=False
+        )
+    ax.set_xticks(range(0, k, k // 40 + 1))
+    ax.set_yticks(range(len(shown)), [text(f"{column}: {level}") for column, level in shown.index])
+    ax.set(
+        xlabel="Class",
+        title=f"The {top} of {len(table):,} levels that differ most" * (top < len(table)),
+    )
+    figure.colorbar(image, ax=ax, label="Probability")
     return figure

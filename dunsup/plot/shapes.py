@@ -107,7 +107,8 @@ def ellipses(
         figure, ax = panel(ax, 7.5, 5.8)
         if data is not None:
             values, groups, rows = style.assigned(style.sample_of(model, data, labels))
-            points = (dense(values) - origin) @ axes
+            values = np.where(np.isnan(values := dense(values)), means[groups], values)
+            points = (values - origin) @ axes
             style.scatter(ax, points, groups)
             style.name_points(ax, points, rows)
         for c, (center, matrix) in enumerate(

@@ -10,7 +10,7 @@ from dunsup.data.encode import UNSEEN, Encoder
 from dunsup.data.select import FeatureColumn, FeatureFinder
 from dunsup.data.source import Chunk, Request, Source
 from dunsup.engine.batch import Batch
-from dunsup.errors import DataError, listed, no_such_column
+from dunsup.errors import DataError, DunsupWarning, listed, no_such_column, warn
 from dunsup.kernels.jit import Array
 from dunsup.prepare.features import check_kind
 from dunsup.prepare.recipe import Cleaned, Recipe
@@ -97,7 +97,10 @@ class Binding(NamedTuple):
         """Encode and clean one chunk."""
         encoded = self.encoder(chunk)
         cleaned = self.recipe.clean(encoded, usable, self.keeps_levels)
-        for j in self.recipe.one_hot if self.recipe.unknown == "error" else ():
+        recipe, checked = self.recipe, self.recipe.one_hot if self.recipe.unknown == "error" else ()
+        if recipe.unknown == "missing":
+            checked = tuple(j for j, name in enumerate(recipe.inputs) if name in recipe.levels)
+        for j in checked:
             if self.encoder.is_sparse:
                 unseen = encoded.row_numbers[(encoded.columns == j) & (encoded.data == UNSEEN)]
             else:
@@ -107,6 +110,14 @@ class Binding(NamedTuple):
                 unseen = np.intersect1d(unseen, cleaned.usable_rows)
             if unseen.size:
                 value = self.encoder.unseen_value(chunk, self.encoder.names[j], int(unseen[0]))
+                if recipe.unknown == "missing":
+                    warn(
+                        DunsupWarning(
+                            f"Column {self.encoder.names[j]!r} has levels that were not seen at fit, such as {value!r}. "
+                            "They count as missing."
+                        )
+                    )
+                    continue
                 known = self.recipe.levels[self.recipe.inputs[j]].to_pylist()
                 raise DataError(
                     f"Column {self.encoder.names[j]!r} has the value {value!r}, which is not among the "

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from dunsup.engine.batch import Batch
 from dunsup.engine.merging import merge_means
 from dunsup.kernels.columns import column_sums
+from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array
 from dunsup.kernels.sparse import SparseRows
 from dunsup.kernels.sparse_linear import entry_moments
@@ -24,13 +25,21 @@ class Moments:
     squares: Array  # weighted sum of squared deviations from the mean
     low: Array
     high: Array
+    present: Array | None = None  # the weight of the rows that have a value, if any has a hole
 
     def merge(self, other: Self) -> "Moments":
         with np.errstate(over="ignore", invalid="ignore"):  # overflow is reported once, at the end
-            weight, mean, between = merge_means(self.weight, self.mean, other.weight, other.mean)
+            present, mean, between = merge_means(
+                self._present, self.mean, other._present, other.mean
+            )
             squares = self.squares + other.squares + between**2
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Moments(self.rows + other.rows, weight, mean, squares, low, high)
+        weight, present = self.weight + other.weight, present if np.ndim(present) else None
+        return Moments(self.rows + other.rows, weight, mean, squares, low, high, present)
+
+    @property
+    def _present(self) -> Any:
+        return self.weight if self.present is None else self.present
 
     @property
     def divisor(self) -> float:
@@ -42,7 +51,8 @@ class Moments:
     @cached_property
     def variance(self) -> Array:
         """Exactly zero for a constant column."""
-        return np.where(self.low < self.high, self.squares / self.divisor, 0.0)
+        divisor = self.divisor * np.maximum(self._present / self.weight, 1e-300)
+        return np.where(self.low < self.high, self.squares / divisor, 0.0)
 
 
 def moments(batch: Batch) -> Moments | None:
@@ -53,6 +63,10 @@ def moments(batch: Batch) -> Moments | None:
     if isinstance(batch.values, SparseRows):
         return _sparse_moments(batch.values, batch.weights, weight)
     sums, squares, low, high = column_sums(batch.values, batch.weights)
+    if np.isnan(sums).any():
+        one_group = np.zeros(len(batch.values), np.int32)
+        present, mean, squares = group_moments(batch.values, batch.weights, one_group, 1)[:, 0]
+        return Moments(len(batch.values), weight, mean, squares, low, high, present)
     with np.errstate(over="ignore", invalid="ignore"):
         gap = sums / weight
         squares = np.maximum(squares - sums * gap, 0.0)

@@ -13,7 +13,8 @@ Names = str | Sequence[str] | Sequence[int] | None
 SHARED_PARAMETERS = """\
 columns, exclude : names or globs, optional
     The features. By default, every column but folder keys, the index and the weights.
-missing : {"error", "drop", "mean"}
+missing : {"error", "em", "drop", "mean", "median"}
+    "em" uses each row's observed values, and drops nothing.
     Dropped rows stay in every output, with label -1 or NaN scores.
 log : names or globs, optional
     Columns to pass through a signed log1p.
@@ -55,10 +56,16 @@ class Options:
 
 def check_options(options: Options) -> None:
     """Refuse bad parameters before any data is read."""
-    check_choice("missing", options.missing, ["error", "drop", "mean"])
+    check_choice("missing", options.missing, ["error", "em", "drop", "mean", "median"])
     check_choice("unknown", options.unknown, ["error", "ignore"])
     check_choice("scale", options.scale, [False, True, "all"])
     check_choice("normalize", options.normalize, [False, True])
+    if options.missing == "em":
+        check_choice(
+            "With missing='em', a row's length is not known, so normalize",
+            options.normalize,
+            [False],
+        )
     least = options.min_frequency
     if least is not None and not (isinstance(least, float) and 0 < least < 1):
         check_count("min_frequency, unless it is a share,", least)

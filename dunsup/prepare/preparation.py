@@ -15,8 +15,10 @@ from dunsup.engine.merging import Summariser
 from dunsup.engine.passes import Passes
 from dunsup.engine.rows import Rows
 from dunsup.engine.sampling import uniform_sampler
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
+from dunsup.kernels.ranks import quantiles
 from dunsup.prepare import statistics
 from dunsup.prepare.binding import Binding, binding_for
 from dunsup.prepare.features import Typing, choose_features, first_recipe
@@ -40,6 +42,8 @@ _QUANTILE_ROWS, _LEAST_QUANTILE_ROWS, _QUANTILE_FLOATS = 1_000_000, 20_000, 1 <<
 _MANY_DROPPED, _DOMINANT = 0.1, 0.95
 #: The same for a few columns together, which can well hold most of it in any units.
 _FEW_COLUMNS, _DOMINANT_TOGETHER = 4, 0.995
+#: So is filling this share of a column.
+_MANY_FILLED = 0.05
 #: The cache plans for sparse rows that are this many times as long as the first ones.
 _SPARE_FOR_LONG_ROWS = 1.5
 
@@ -52,6 +56,7 @@ class Needs:
     #: The positions of the features that it expands, beside those in `one_hot`.
     categorical: Callable[[Source, Sequence[FeatureColumn]], Sequence[int]] = lambda *_: ()
     has_own_scales: bool = False  # as any method with a `typing` has
+    integrates_holes: bool = False  # by default, and takes a new level for one
     sparsity: Sparsity = "never"
     why_dense: str = "this method needs dense rows"
     #: From the features, and whether rows are sparse, to how many dense rows one summary is as large as.
@@ -111,10 +116,13 @@ class Preparation:
         recipe = first_recipe(
             finder, features, options, needs.typing, needs.categorical(source, features)
         )
+        if needs.integrates_holes:
+            recipe = replace(recipe, missing="em" if recipe.missing == "keep" else recipe.missing)
         self._level_weights: dict[int, Array] = {}
         passes = None
         if "category" in recipe.kinds:
             recipe, passes = self._with_levels(recipe)
+            recipe = replace(recipe, unknown="missing") if needs.integrates_holes else recipe
         self._keeps_levels = keeps_levels(
             needs.sparsity, len(features), recipe.width
         ) and not why_dense(*steps, False)
@@ -148,7 +156,18 @@ class Preparation:
         if dropped > _MANY_DROPPED * total:
             training.warn(
                 f"{dropped:,} of {total:,} rows ({dropped / total:.0%}) were dropped for missing "
-                "values. Consider missing='mean', or leaving the emptiest columns out."
+                "values. Consider missing='em', which uses them all, or leaving the emptiest columns out."
+            )
+        shares = (
+            training.n_missing / total if options.missing in ("mean", "median") else np.zeros(0)
+        )
+        if filled := [
+            f"{self.recipe.inputs[j]!r} ({shares[j]:.0%})"
+            for j in np.flatnonzero(shares > _MANY_FILLED).tolist()
+        ]:
+            training.warn(
+                f"missing={options.missing!r} filled much of {listed(filled)}, which shrinks their spread and "
+                "pulls clusters together. Consider missing='em', which uses only the observed values."
             )
         if survey.compares_units and not options.scale:
             _check_units(training)
@@ -211,7 +230,7 @@ class Preparation:
 
     def _with_statistics(self, recipe: Recipe, finder: FeatureFinder) -> Recipe:
         options = self._options
-        if options.missing == "mean":
+        if options.missing in ("mean", "median"):
             rows = Rows(
                 self.passes,
                 self._reader,
@@ -220,17 +239,17 @@ class Preparation:
             sums, weights, weightless = rows.reduce(statistics.present_sums, "Finding means")
             if sum(self.passes.lengths) == weightless:
                 raise self._no_rows(recipe, weightless, weightless)
-            recipe = statistics.with_fill(recipe, sums, weights, self._level_weights)
+            statistics.check_present(recipe.inputs, weights)
+            typical = sums / weights
+            if options.missing == "median":
+                some = self._input_sample(replace(recipe, missing="em"))
+                medians = quantiles(some.values, some.weights, [0.5])[0, -1]
+                typical = np.where(np.isnan(medians), typical, medians)
+            recipe = statistics.with_fill(recipe, typical, self._level_weights)
         if options.log is not None:
             recipe = replace(recipe, logged=finder.positions(self._features, options.log, "log"))
         if options.clip is not None:
-            size = min(
-                _QUANTILE_ROWS, max(_LEAST_QUANTILE_ROWS, _QUANTILE_FLOATS // len(recipe.inputs))
-            )
-            fill = None if recipe.fill is None else recipe.fill[recipe.firsts]
-            coded = replace(recipe, one_hot=(), fill=fill)
-            seen = self._surveyed(coded, Survey(sample_size=size, cache=False), "Finding quantiles")
-            recipe = statistics.with_bounds(recipe, seen.sample(size).rows, options.clip)
+            recipe = statistics.with_bounds(recipe, self._input_sample(recipe), options.clip)
         if options.column_weights:
             weights = np.ones(len(self._features))
             for name, weight in options.column_weights.items():
@@ -240,6 +259,20 @@ class Preparation:
             seen = self._surveyed(recipe, Survey(cache=False), "Finding scales")
             recipe = statistics.with_scales(recipe, seen.moments, options.scale)
         return replace(recipe, normalize=True) if options.normalize else recipe
+
+    def _input_sample(self, recipe: Recipe) -> WeightedRows:
+        """For quantiles, with categories as level numbers."""
+        size = min(
+            _QUANTILE_ROWS, max(_LEAST_QUANTILE_ROWS, _QUANTILE_FLOATS // len(recipe.inputs))
+        )
+        coded = replace(
+            recipe, one_hot=(), fill=None if recipe.fill is None else recipe.fill[recipe.firsts]
+        )
+        return (
+            self._surveyed(coded, Survey(sample_size=size, cache=False), "Finding quantiles")
+            .sample(size)
+            .rows
+        )
 
     def _no_rows(
         self, recipe: Recipe, total: int, weightless: int, missing: Any = None
@@ -269,11 +302,13 @@ class Preparation:
             surveyor = _Surveyor(survey.extra_summary, sampler)
             seen, missing, weightless, extra, pieces = rows.reduce(surveyor, label)
             if missing is not None and missing.any() and recipe.missing == "error":
-                absent = [self._features[j].column for j in np.flatnonzero(missing[:-1])]
+                absent = [self._features[j].column for j in np.flatnonzero(missing[:-1]).tolist()]
                 raise recipe.missing_error(missing, self.source.why_missing(absent))
             if seen is None:
                 raise self._no_rows(recipe, sum(passes.lengths), weightless, missing)
             statistics.check_magnitudes(recipe, seen)
+            if recipe.missing == "em" and seen.present is not None:
+                statistics.check_present(recipe.names, seen.present)
         except BaseException:
             rows.close()
             raise
@@ -287,6 +322,7 @@ class Preparation:
             moments=seen,
             extra_summary=extra,
             n_dropped=sum(passes.lengths) - weightless - seen.rows,
+            n_missing=np.zeros(0) if missing is None else missing[:-1],
             n_weightless=weightless,
             weighted=self.weighted,
             seed=self.seed,

@@ -68,7 +68,7 @@ class Recipe:
 
     inputs: Sequence[str]
     kinds: Sequence[str]
-    missing: str  # "error", "drop", "mean", or "keep" for NaN to stay
+    missing: str  # "error", "drop", "mean" or "median"; or for NaN to stay, "em" and "keep", which drops empty rows
     unknown: str = "error"
     vectors: dict[str, int] = field(default_factory=dict)  # the lengths of vector columns
     array_width: int | None = None  # the columns of the array that was fitted, if one was
@@ -191,7 +191,7 @@ class Recipe:
             )
         gaps = np.bincount(rows, minlength=len(values))
         counts = np.bincount(columns, minlength=values.shape[1])
-        if self.missing != "mean":
+        if self.missing not in ("mean", "median", "em"):
             gaps = gaps == values.shape[1] if self.missing == "keep" else gaps
             usable &= gaps == 0
         elif self.fill is not None:
@@ -324,8 +324,8 @@ class Recipe:
         columns = [f"{name!r} ({n:,})" for name, n in zip(self.inputs, counts, strict=False) if n]
         return DataError(
             f"Missing values (null or NaN) in {'at least ' * at_least}{counts[len(self.inputs)]:,} "
-            f"row(s): {listed(columns, 20)}.{cause} Fit with missing='drop' to leave such rows "
-            "out, or missing='mean' to fill them in."
+            f"row(s): {listed(columns, 20)}.{cause} Fit with missing='em' to use the values "
+            "that are there, or with missing='drop' to leave such rows out."
         )
 
 

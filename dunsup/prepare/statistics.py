@@ -1,5 +1,6 @@
 """The fills, bounds and scales of a recipe, from summaries of the data."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,13 +24,15 @@ def present_sums(batch: Batch) -> tuple[Array, Array, int]:
     )
 
 
-def with_fill(
-    recipe: Recipe, sums: Array, weights: Array, level_weights: dict[int, Array]
-) -> Recipe:
-    """The recipe that fills gaps with the inputs' means, and a one-hot column's with its levels' shares."""
-    if empty := [repr(recipe.inputs[j]) for j in np.flatnonzero(weights == 0)]:
+def check_present(names: Sequence[str], weights: Array) -> None:
+    """Refuse a column that has no values."""
+    if empty := [repr(names[j]) for j in np.flatnonzero(weights == 0).tolist()]:
         raise DataError(f"There are no values to take a mean of in {listed(empty)}. Leave it out.")
-    fill = (sums / weights)[recipe.origins]
+
+
+def with_fill(recipe: Recipe, typical: Array, level_weights: dict[int, Array]) -> Recipe:
+    """The recipe that fills gaps with the inputs' `typical` values, or with the levels' shares."""
+    fill = typical[recipe.origins]
     for j, kind in enumerate(recipe.kinds):
         if kind == "category":  # levels have no mean, so Gower skips them
             own = level_weights.get(j) if j in recipe.one_hot else None

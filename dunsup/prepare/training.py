@@ -40,6 +40,7 @@ class Training:
     moments: Moments
     extra_summary: Any  # of the survey's `extra_summary`
     n_dropped: int
+    n_missing: Array  # (inputs,) or empty
     n_weightless: int
     weighted: bool
     seed: int
@@ -68,7 +69,8 @@ class Training:
     @property
     def total_squares(self) -> float:
         """The weighted sum of squared distances from the mean, in the analysed space."""
-        return float(self.moments.variance @ self.recipe.factor**2 * self.moments.divisor)
+        seen = self.moments
+        return float((seen.squares * (seen.low < seen.high)) @ self.recipe.factor**2)
 
     def draw(self, sampler: Sampler, label: str = "Sampling") -> Sample:
         """Make a pass for a sample."""

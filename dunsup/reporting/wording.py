@@ -23,8 +23,10 @@ def method(estimator: Any) -> str:
 def preparation(estimator: Any) -> list[str]:
     """What was done to the columns."""
     recipe, steps = estimator._recipe, []
-    if estimator.missing == "mean":
-        steps.append("Missing values were filled with their column's mean.")
+    if recipe.missing in ("mean", "median"):
+        steps.append(f"Missing values were filled with their column's {recipe.missing}.")
+    if recipe.missing == "em":
+        steps.append("Rows with missing values count with the values that they have.")
     if recipe.logged:
         steps.append(f"Taken on a log scale: {listed(recipe.inputs[j] for j in recipe.logged)}.")
     if estimator.clip is not None:
