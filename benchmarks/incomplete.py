@@ -50,7 +50,8 @@ def wide():
     with du.configure(threads=1):
         seconds, model = timed(lambda: du.GaussianMixture().fit(rows))
     print(
-        f"the default search, 5,000 x 100, one thread: {seconds:.1f} s, {model.covariance_type_} {model.n_components_}, BIC {model.bic_:,.0f}"
+        f"the default search, 5,000 x 100, one thread: {seconds:.1f} s, "
+        f"{model.covariance_type_} {model.n_components_}, BIC {model.bic_:,.0f}"
     )
 
 

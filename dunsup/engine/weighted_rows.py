@@ -20,7 +20,7 @@ Reduce = Callable[[Summariser], Any]
 #: Multiply-adds that are worth handing to another thread, as a piece of a pass and as a whole item.
 _PIECE_COST, _ITEM_COST = 10_000_000, 2_000_000
 #: A pass has at most this many pieces, since each brings a summary to merge.
-_MOST_PIECES = 32
+_MOST_PIECES, _ROWS_PER_FEATURE = 32, 16
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,12 @@ class WeightedRows:
         """Make one pass. The pieces depend on the work alone, and so does the rounding."""
         check_interrupted()
         n = len(self)
-        pieces = min(_MOST_PIECES, 1 << max(0, (n * self.cost // _PIECE_COST).bit_length() - 1))
+        worthwhile = n * self.cost // _PIECE_COST
+        if isinstance(self.values, np.ndarray):  # a piece's summary can cost as much as d rows
+            worthwhile = min(
+                worthwhile, max(2, n // (_ROWS_PER_FEATURE * self.values.shape[1] + 1))
+            )
+        pieces = min(_MOST_PIECES, 1 << max(0, worthwhile.bit_length() - 1))
         if pieces == 1:
             return summarise(Batch(self.values, self.weights))
         cuts = [slice(n * i // pieces, n * (i + 1) // pieces) for i in range(pieces)]

@@ -24,6 +24,7 @@ from dunsup.kernels.simd import (
     least,
     load,
     lower,
+    or_zero,
     splat,
     store,
     total,
@@ -34,6 +35,10 @@ from dunsup.kernels.tiles import aligned_zeros
 _CHUNK = 1024
 #: A pivot is at least this, and so many of them multiply without underflow.
 _LEAST_PIVOT, _PIVOTS = 1e-15, 16
+#: The rows of a tile, unless its scratch space would pass this many floats.
+_TILE, _TILE_FLOATS = 16, 4096
+#: No row is less likely than this, which is still above the lanes that hold no component.
+_LEAST_SCORE = -1e299
 _NOTHING = np.empty((0, 0))
 
 
@@ -124,6 +129,11 @@ def _set(array: Array, at: int, value: Vec) -> None:
 
 
 @helper
+def _add(array: Array, at: int, value: Vec) -> None:
+    _set(array, at, _get(array, at) + value)
+
+
+@helper
 def _invert(matrix: Array, at: int, m: int) -> Vec:
     """Gauss and Jordan's inverse, in place, of the (m, m) matrix from `at`. Returns its log determinant."""
     logs, product = splat(0.0, LANES), splat(1.0, LANES)
@@ -152,35 +162,37 @@ def _invert(matrix: Array, at: int, m: int) -> Vec:
 def _correlated(
     precisions: Array,
     g: int,
+    own: int,
     d: int,
     holes: Array,
+    at: int,
     m: int,
     gaps: Array,
     inverses: Array,
     pulls: Array,
 ) -> Vec:
-    """Fill the holes' gaps and conditional covariance. Returns what the correlations add to the score."""
-    cross, first = splat(0.0, LANES), g * d * d
+    """Fill the gaps and conditional covariance of the m holes from `at`. Returns what correlations add to the score."""
+    cross, first, inverse = splat(0.0, LANES), g * d * d, own * d * d
     for a in range(1, d):
         line = splat(0.0, LANES)
         for b in range(a):
-            line = fma(_get(precisions, first + a * d + b), _get(gaps, g * d + b), line)
-        cross = fma(line, _get(gaps, g * d + a), cross)
+            line = fma(_get(precisions, first + a * d + b), _get(gaps, own * d + b), line)
+        cross = fma(line, _get(gaps, own * d + a), cross)
     if m == 0:
         return 0.0 - cross
     for a in range(m):
-        line, row = splat(0.0, LANES), first + item(holes, a) * d
+        line, row = splat(0.0, LANES), first + item(holes, at + a) * d
         for b in range(d):
-            line = fma(_get(precisions, row + b), _get(gaps, g * d + b), line)
+            line = fma(_get(precisions, row + b), _get(gaps, own * d + b), line)
         _set(pulls, a, line)
         for b in range(m):
-            _set(inverses, first + a * m + b, _get(precisions, row + item(holes, b)))
-    change = _invert(inverses, first, m)
+            _set(inverses, inverse + a * m + b, _get(precisions, row + item(holes, at + b)))
+    change = _invert(inverses, inverse, m)
     for a in range(m):
         line = splat(0.0, LANES)
         for b in range(m):
-            line = line - _get(inverses, first + a * m + b) * _get(pulls, b)
-        _set(gaps, g * d + item(holes, a), line)
+            line = line - _get(inverses, inverse + a * m + b) * _get(pulls, b)
+        _set(gaps, own * d + item(holes, at + a), line)
         change = fma(line, _get(pulls, a), change)
     return change * -0.5 - cross
 
@@ -206,104 +218,138 @@ def _expect(
     rows: Array, weights: Array, model: Packed, sums: Array, results: Array, filled: Array
 ) -> None:
     numeric, coded, starts, frame, constants, means, scales, peaks, precisions, tables = model
-    (groups, d, _), levels, width = means.shape, tables.shape[1], rows.shape[1]
+    (groups, d, _), levels, width, q = means.shape, tables.shape[1], rows.shape[1], len(coded)
     is_diagonal, stride = precisions.size == 0, sums.shape[1]
+    # Each step is taken for a tile of rows, whose long chains of arithmetic then overlap.
+    tile = max(1, min(_TILE, _TILE_FLOATS // (precisions.size + means.size + 1)))
     gaps, scores = (
-        aligned_zeros(groups * d * LANES, np.float64),
-        aligned_zeros(groups * LANES, np.float64),
+        aligned_zeros(tile * means.size, np.float64),
+        aligned_zeros(tile * groups * LANES, np.float64),
     )
     inverses, pulls = (
-        aligned_zeros(precisions.size, np.float64),
+        aligned_zeros(tile * precisions.size, np.float64),
         aligned_zeros(d * LANES, np.float64),
     )
     values, holes, cells = (
         np.empty(d),
-        np.empty(d + 1, np.int64),
-        np.empty(len(coded) + 1, np.int64),
+        np.empty(tile * d + 1, np.int64),
+        np.empty(tile * q + 1, np.int64),
     )
-    lanes, likelihood, uncertainty = np.arange(LANES) * 1.0, 0.0, 0.0
+    counts, known, tops, masses, labels = (
+        np.empty(tile, np.int64),
+        np.empty(tile, np.int64),
+        np.empty(_TILE),
+        np.ones(_TILE),
+        np.empty(_TILE),
+    )
+    lanes, excesses, likelihood, uncertainty = np.arange(LANES) * 1.0, np.empty(_TILE), 0.0, 0.0
     for first in range(0, len(rows), _CHUNK):
         order = _by_holes(rows, first, numeric, is_diagonal)
-        for place in range(len(order)):
-            i, m, known = item(order, place), 0, 0
-            for j in range(d):
-                x = (item(rows, i * width + item(numeric, j)) - item(frame, j)) * item(frame, d + j)
-                values[np.uint64(j)], holes[np.uint64(m)] = x, j
-                m += np.isnan(x)
-            for j in range(len(coded)):
-                level = item(rows, i * width + item(coded, j))
-                cells[np.uint64(known)] = item(starts, j) + int(level if level >= 0 else 0)
-                known += level >= 0
-            lowest = splat(np.inf, LANES)
-            for g in range(groups):
-                score, squares = _get(constants, g), splat(0.0, LANES)
+        for place in range(0, len(order), tile):
+            height = min(tile, len(order) - place)
+            for r in range(height):
+                i, m, found = item(order, place + r), 0, 0
                 for j in range(d):
-                    gap = (item(values, j) - _get(means, g * d + j)) * _get(scales, g * d + j)
-                    score = if_less(-np.inf, gap, score, score - _get(peaks, g * d + j))
-                    gap = lower(higher(if_less(-np.inf, gap, gap, 0.0), -1e100), 1e100)
-                    squares = fma(gap, gap, squares)
-                    _set(gaps, g * d + j, gap)
-                score = fma(squares, -0.5, score)
-                if not is_diagonal:
-                    score = score + _correlated(precisions, g, d, holes, m, gaps, inverses, pulls)
-                for j in range(known):
-                    score = score + _get(tables, g * levels + item(cells, j))
-                _set(scores, g, score)
-                lowest = lower(0.0 - score, lowest)
-            top, masses, labels = -least(lowest), splat(0.0, LANES), splat(np.inf, LANES)
-            for g in range(groups):
-                labels = lower(
-                    if_less(_get(scores, g), top, np.inf, _get(lanes, 0) + g * LANES), labels
-                )
-                _set(scores, g, exp(_get(scores, g) - top))
-                masses = masses + _get(scores, g)
-            mass, label = total(masses), int(least(labels))
-            excess = math.log(mass)
-            if len(results):
-                results[0, i], results[1, i], results[2, i] = top + excess, label, 1 / mass
-                for c in range(len(results) - 3):
-                    results[3 + c, i] = scores[c] / mass
-            for g in range(groups if len(filled) else 0):
-                for j in range(d):
-                    own = _get(means, g * d + j) + _get(gaps, g * d + j) / higher(
-                        _get(scales, g * d + j), 1e-300
+                    x = (item(rows, i * width + item(numeric, j)) - item(frame, j)) * item(
+                        frame, d + j
                     )
-                    filled[i, j] += total(own * _get(scores, g)) / mass
-            if not len(sums):
-                continue
-            weight = item(weights, i)
-            likelihood, uncertainty = (
-                likelihood + weight * (top + excess),
-                uncertainty + weight * excess,
-            )
-            for g in range(groups):
-                share, at = _get(scores, g) * (weight / mass), g * stride
-                away = _get(lanes, 0) + (g * LANES - label)
-                _set(
-                    sums, at + SIZE, _get(sums, at + SIZE) + if_less(away * away, 0.5, weight, 0.0)
-                )
-                _set(sums, at + WEIGHT, _get(sums, at + WEIGHT) + share)
-                second = at + MOMENTS + d
-                for a in range(d):
-                    gap = _get(gaps, g * d + a)
-                    weighted = gap * share
-                    _set(sums, at + MOMENTS + a, _get(sums, at + MOMENTS + a) + weighted)
-                    if is_diagonal:
-                        unknown = share * np.isnan(item(values, a))
-                        _set(sums, second + a, _get(sums, second + a) + fma(weighted, gap, unknown))
-                    for b in range(0 if is_diagonal else a + 1):
-                        cell = second + a * d + b
-                        _set(sums, cell, fma(weighted, _get(gaps, g * d + b), _get(sums, cell)))
-                for a in range(0 if is_diagonal else m):
-                    for b in range(a + 1):
-                        cell = second + item(holes, a) * d + item(holes, b)
-                        _set(
-                            sums,
-                            cell,
-                            fma(share, _get(inverses, g * d * d + a * m + b), _get(sums, cell)),
+                    values[np.uint64(j)], holes[np.uint64(r * d + m)] = x, j
+                    m += np.isnan(x)
+                for j in range(q):
+                    level = item(rows, i * width + item(coded, j))
+                    cells[np.uint64(r * q + found)] = item(starts, j) + int(
+                        level if level >= 0 else 0
+                    )
+                    found += level >= 0
+                counts[np.uint64(r)], known[np.uint64(r)], lowest = m, found, splat(np.inf, LANES)
+                for g in range(groups):
+                    score, squares, own = _get(constants, g), splat(0.0, LANES), r * groups + g
+                    for j in range(d):
+                        gap = or_zero(
+                            (item(values, j) - _get(means, g * d + j)) * _get(scales, g * d + j)
                         )
-                for j in range(known):
-                    cell = at + stride - levels + item(cells, j)
-                    _set(sums, cell, _get(sums, cell) + share)
+                        squares = fma(gap, gap, squares)
+                        _set(gaps, own * d + j, gap)
+                    for a in range(m):
+                        score = score - _get(peaks, g * d + item(holes, r * d + a))
+                    score = fma(squares, -0.5, score)
+                    if not is_diagonal:
+                        score = score + _correlated(
+                            precisions, g, own, d, holes, r * d, m, gaps, inverses, pulls
+                        )
+                    for j in range(found):
+                        score = score + _get(tables, g * levels + item(cells, r * q + j))
+                    score = higher(
+                        score, lower(_get(constants, g), _LEAST_SCORE)
+                    )  # after an overflow too
+                    _set(scores, own, score)
+                    lowest = lower(0.0 - score, lowest)
+                tops[np.uint64(r)] = -least(lowest)
+            for r in range(height):
+                shares, best = splat(0.0, LANES), splat(np.inf, LANES)
+                for g in range(groups):
+                    behind = _get(scores, r * groups + g) - item(tops, r)
+                    best = lower(if_less(behind, 0.0, np.inf, _get(lanes, 0) + g * LANES), best)
+                    _set(scores, r * groups + g, exp(behind))
+                    shares = shares + _get(scores, r * groups + g)
+                masses[np.uint64(r)], labels[np.uint64(r)] = total(shares), least(best)
+            for r in range(_TILE // LANES):
+                _set(excesses, r, log(_get(masses, r)))
+            for r in range(height):
+                i, m, mass, excess = (
+                    item(order, place + r),
+                    item(counts, r),
+                    item(masses, r),
+                    item(excesses, r),
+                )
+                if len(results):
+                    results[0, i], results[1, i], results[2, i] = (
+                        tops[r] + excess,
+                        labels[r],
+                        1 / mass,
+                    )
+                    for c in range(len(results) - 3):
+                        results[3 + c, i] = scores[r * groups * LANES + c] / mass
+                for g in range(groups if len(filled) else 0):
+                    for j in range(d):
+                        move = _get(gaps, (r * groups + g) * d + j) / higher(
+                            _get(scales, g * d + j), 1e-300
+                        )
+                        filled[i, j] += (
+                            total((_get(means, g * d + j) + move) * _get(scores, r * groups + g))
+                            / mass
+                        )
+                if not len(sums):
+                    continue
+                weight = item(weights, i)
+                likelihood, uncertainty = (
+                    likelihood + weight * (item(tops, r) + excess),
+                    uncertainty + weight * excess,
+                )
+                for g in range(groups):
+                    own, at = r * groups + g, g * stride
+                    share, second = _get(scores, own) * (weight / mass), at + MOMENTS + d
+                    away = _get(lanes, 0) + (g * LANES - item(labels, r))
+                    _add(sums, at + SIZE, if_less(away * away, 0.5, weight, 0.0))
+                    _add(sums, at + WEIGHT, share)
+                    for a in range(d):
+                        weighted = _get(gaps, own * d + a) * share
+                        _add(sums, at + MOMENTS + a, weighted)
+                        if is_diagonal:
+                            _add(sums, second + a, weighted * _get(gaps, own * d + a))
+                        for b in range(0 if is_diagonal else a + 1):
+                            _add(sums, second + a * d + b, weighted * _get(gaps, own * d + b))
+                    for a in range(m):
+                        hole = item(holes, r * d + a)
+                        if is_diagonal:
+                            _add(sums, second + hole, share)
+                        for b in range(0 if is_diagonal else a + 1):
+                            _add(
+                                sums,
+                                second + hole * d + item(holes, r * d + b),
+                                share * _get(inverses, own * d * d + a * m + b),
+                            )
+                    for j in range(item(known, r)):
+                        _add(sums, at + stride - levels + item(cells, r * q + j), share)
     if len(sums):
         sums[0, LIKELIHOOD, 0], sums[0, UNCERTAINTY, 0] = likelihood, uncertainty

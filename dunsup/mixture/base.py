@@ -215,7 +215,7 @@ class MixtureClusterer(SoftClusterer):
         run, recipe, n = best.run, training.recipe, search.n
         mixture = run.mixture
         converged = run.converged or abs(run.gain) <= self.tol
-        self._warn(training, best, converged, sorted({candidate.k for candidate in candidates}))
+        self._warn(training, best, converged, candidates)
         order = (
             order_by_size(run.sizes, mixture.means) if search.init != "given" else np.arange(best.k)
         )
@@ -247,7 +247,10 @@ class MixtureClusterer(SoftClusterer):
             "converged_": converged,
         }
 
-    def _warn(self, training: Training, best: Candidate, converged: bool, sizes: list[int]) -> None:
+    def _warn(
+        self, training: Training, best: Candidate, converged: bool, candidates: list[Candidate]
+    ) -> None:
+        sizes = sorted({candidate.k for candidate in candidates})
         if best.failure:
             training.warn(
                 f"No fit was sound: {best.failure}, so the likelihood reflects reg_covar and not the "

@@ -215,6 +215,26 @@ class LatentClass(MixtureClusterer):
             super()._evidence(), "How well each count of classes does. Higher is better."
         )
 
+    def _warn(
+        self, training: Training, best: Candidate, converged: bool, candidates: list[Candidate]
+    ) -> None:
+        super()._warn(training, best, converged, candidates)
+        larger, numeric = (
+            [c for c in candidates if c.k > best.k],
+            np.flatnonzero(level_counts(training.recipe) == 0),
+        )
+        if larger and all("collapsed" in c.failure for c in larger) and training.latest_sample:
+            values = training.latest_sample.drawn.values
+            ties = [
+                np.unique(values[:, j], return_counts=True, equal_nan=False)[1].max()
+                for j in numeric
+            ]
+            training.warn(
+                f"Every model with more than {best.k} class(es) collapsed onto repeated values, of which "
+                f"{training.recipe.inputs[int(numeric[np.argmax(ties)])]!r} has most. Cut such a column into bands, "
+                "or call it nominal in types=, and more classes may show."
+            )
+
     def _chosen(self) -> str:
         return f"{self.n_components_} class(es)"
 

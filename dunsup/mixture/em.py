@@ -25,6 +25,8 @@ NOTHING = np.empty((0, 0))
 _COLD, _WARM = 2000, 3
 #: A gain per row at which EM has levelled off. mclust would stop at about this.
 _LEVEL = 5e-4
+#: From this many features, whole covariances are most of a search's time.
+DEAR_FEATURES = 32
 #: An empty cell of a table keeps this probability, so that no row is impossible.
 _LEAST_PROBABILITY = 1e-10
 
@@ -167,6 +169,8 @@ def step(last: Mixture, sums: Array, space: Space, rounds: int = _WARM) -> Mixtu
     """The M-step, from sums about the last means."""
     model, shape = last.model, last.roots.shape
     new = last.scalars.copy(), last.means.copy(), last.axes.copy(), np.zeros(shape), np.empty(shape)
+    if len(last.axes) == 1 and shape[1] >= DEAR_FEATURES and rounds < _COLD:
+        rounds = 1  # a round of rotations then costs as much as a pass
     tables = sums[:, sums.shape[1] - space.level_count :]
     if space.level_count:
         tables = tables + _LEAST_PROBABILITY * space.by_column(tables) + 1e-280

@@ -1,7 +1,7 @@
 """Fitting candidates to one sample: many starts each, and then moves between optima."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -10,7 +10,7 @@ from dunsup.engine.weighted_rows import WeightedRows, pick
 from dunsup.kernels.jit import Array
 from dunsup.mixture import starts
 from dunsup.mixture.candidates import Candidate, ranked
-from dunsup.mixture.em import Mixture, Run, Space, first_mixture, run_em
+from dunsup.mixture.em import DEAR_FEATURES, Mixture, Run, Space, first_mixture, run_em
 from dunsup.mixture.models import MODELS
 from dunsup.mixture.starts import Start
 from dunsup.rare import RareRows
@@ -27,8 +27,10 @@ _FINISHING_STEPS, _MOST_FINISHED = 100, 3
 _EXACT_TOLERANCE, _SAMPLE_TOLERANCE = 5e-5, 2e-4
 #: The leaders that try other optima. Those further behind almost never catch up.
 _LEADERS = 8
-#: From this many features, whole covariances are most of a search's time, and so many leaders have them.
-_DEAR_FEATURES, _DEAR_LEADERS = 32, 2
+#: A dear trial is not finished if so many times its last gain would leave it behind a smaller model.
+_HOPE = 20
+#: Of the leaders, only so many may have dear covariances.
+_DEAR_LEADERS = 1
 #: A sample's row that has under this share of the usual weight stands for a rare group.
 _LIGHT = 0.5
 
@@ -60,13 +62,26 @@ class Screening:
         return not run.flaw, run.log_likelihood
 
     def _best_of(
-        self, points: WeightedRows, candidate: Candidate, options: Sequence[Start], tol: float
+        self,
+        points: WeightedRows,
+        candidate: Candidate,
+        options: Sequence[Start],
+        tol: float,
+        rival: float = -np.inf,
     ) -> Run:
         """A few steps from every start, then the best goes on. If it collapses, the next does."""
         mixtures = (first_mixture(candidate.model, *start, self.space, 10) for start in options)
         steps = _TRIAL_STEPS * (_SLOWER_TRIALS if self.space.levels is not None else 1)
         trials = [self._run_em(points, mixture, steps, tol) for mixture in mixtures]
-        finished = []
+        finished, best = [], max(trials, key=self._merit)
+        hope = replace(
+            candidate,
+            rows=np.inf,
+            uncertainty=0.0,
+            log_likelihood=best.log_likelihood + _HOPE * abs(best.gain),
+        )
+        if not best.flaw and hope.score(self.criterion, self.n) < rival:
+            return best
         for trial in sorted(trials, key=self._merit, reverse=True)[:_MOST_FINISHED]:
             finished.append(
                 trial
@@ -105,7 +120,9 @@ class Screening:
             return starts.with_counts(found, self.space, (members @ dummies).toarray())
 
         def fit(points: WeightedRows, task: tuple[Candidate, list[Start]]) -> Run:
-            return self._best_of(points, *task, tol)
+            return self._best_of(
+                points, *task, tol, rival if _is_dear(task[0], points) else -np.inf
+            )
 
         is_uneven = bool(rows < np.inf and weights.min() < _LIGHT * np.median(weights))
         # If the starts of a lone candidate all agree, there is nothing more to look for.
@@ -117,6 +134,7 @@ class Screening:
                 ]
             ):
                 continue
+            rival = self._best_score(candidates)
             cost = cost_of(group[-1], points.values)
             count = 1 if k == 1 else self.restarts * len(views)
             options = points.each(
@@ -150,15 +168,24 @@ class Screening:
             ]
             self._improve(points, rows, leaders, tol, 2)
 
+    def _best_score(self, candidates: Sequence[Candidate]) -> float:
+        leaders = ranked(candidates, self.criterion, self.n)
+        return leaders[0].score(self.criterion, self.n) if leaders else -np.inf
+
     def _gives_up(
         self, candidate: Candidate, candidates: Sequence[Candidate], points: WeightedRows
     ) -> bool:
-        """A dear model stops growing once two more components have each lowered its score."""
+        """A dear model stops growing after two falls in its score, or when its rise is too slow to lead."""
         smaller = [c for c in candidates if c.model is candidate.model and c.k < candidate.k]
         if not _is_dear(candidate, points) or len(smaller) < 3 or not self.strict:
             return False
         scores = [-np.inf if c.failure else c.score(self.criterion, self.n) for c in smaller[-3:]]
-        if scores[0] >= scores[1] >= scores[2]:
+        left = sum(c.model is candidate.model and c.k >= candidate.k for c in candidates)
+        gain = max(0.0, scores[2] - scores[1]) if np.isfinite(scores[1:]).all() else 0.0
+        price = (candidate.parameters - smaller[-1].parameters) * np.log(self.n)
+        if scores[0] >= scores[1] >= scores[2] or scores[
+            -1
+        ] + left * gain + price < self._best_score(candidates):
             candidate.failure = "not tried, since fewer components scored better"
         return bool(candidate.failure)
 
@@ -234,6 +261,7 @@ class Screening:
             return self._best_of(points, candidate, options, tol)
 
         chosen = [candidate for candidate in leaders if candidate.run and candidate.k > 1]
+        rounds = 1 if any(_is_dear(candidate, points) for candidate in chosen) else rounds
         for number in range(0, 2 * rounds if chosen and self.init == "auto" else 0, 2):
             tasks = [(candidate, number + j) for candidate in chosen for j in range(2)]
             runs = points.each(cost_of(chosen[0], points.values), again, tasks)
@@ -244,7 +272,7 @@ class Screening:
 
 
 def _is_dear(candidate: Candidate, points: WeightedRows) -> bool:
-    return not candidate.model.is_diagonal and points.values.shape[1] >= _DEAR_FEATURES
+    return not candidate.model.is_diagonal and points.values.shape[1] >= DEAR_FEATURES
 
 
 def cost_of(candidate: Candidate, rows: Array) -> int:

@@ -9,7 +9,7 @@ from dunsup.checkpoint import FullPasses
 from dunsup.engine.sampling import Sample, growing_sizes
 from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.mixture.candidates import Candidate, ranked, shortlist
-from dunsup.mixture.em import Mixture, Run, run_em
+from dunsup.mixture.em import DEAR_FEATURES, Mixture, Run, run_em
 from dunsup.mixture.screening import Screening, cost_of
 
 #: Bytes of sums that one pass carries.
@@ -26,6 +26,8 @@ _LEADER_STEPS = 150
 _CHEAP_ROWS = 100_000
 #: EM's gains shrink, so a candidate that this many more of them would not save has lost.
 _HOPEFUL_STEPS = 40
+#: Two candidates' log densities differ with a spread of a few units a row. This is many times that.
+_ROW_SPREADS = 20
 
 
 def first_sample_size(d: int, candidates: Sequence[Candidate]) -> int:
@@ -109,21 +111,33 @@ class ModelSearch(Screening):
                 width = max(_SHORTEST_SHORTLIST, width // 2)
                 chosen = self._next(chosen, width)
             if sample.complete:
-                self._refine(
-                    everything,
-                    np.inf,
-                    self._next(chosen, _SHORTEST_SHORTLIST),
-                    self.steps,
-                    self.tight(everything),
-                )
+                finalists = self._next(chosen, _SHORTEST_SHORTLIST)
+                if (
+                    everything.values.shape[1] >= DEAR_FEATURES
+                    and finalists
+                    and all(c.rows == np.inf for c in finalists)
+                ):
+                    beaten = self._hopeless(finalists, [c.run for c in finalists if c.run])
+                    finalists = [
+                        c for c, is_beaten in zip(finalists, beaten, strict=True) if not is_beaten
+                    ]
+                self._refine(everything, np.inf, finalists, self.steps, self.tight(everything))
             else:
                 # What the leader has still to gain is far cheaper on the sample than on all rows.
                 leader = ranked(chosen, self.criterion, self.n)[:1]
                 self._refine(everything, sample.size, leader, _LEADER_STEPS, self.tol)
-                self.on_all_rows(reduce, self._next(chosen, _SHORTEST_SHORTLIST))
+                self.on_all_rows(
+                    reduce, self._within_reach(self._next(chosen, _SHORTEST_SHORTLIST), sample.size)
+                )
             if any(c.rows == np.inf and not (self.strict and c.failure) for c in waiting):
                 return
             waiting = [candidate for candidate in waiting if not candidate.failure]
+
+    def _within_reach(self, chosen: list[Candidate], rows: int) -> list[Candidate]:
+        """Without those that trail by far more than a sample of so many rows could be wrong by."""
+        scores = [candidate.score(self.criterion, self.n) for candidate in chosen]
+        reach = 2 * self.n * _ROW_SPREADS / np.sqrt(rows)
+        return [c for c, score in zip(chosen, scores, strict=True) if score >= max(scores) - reach]
 
     def tight(self, points: WeightedRows) -> float:
         """Where passes are cheap, EM goes further than `tol` asks."""

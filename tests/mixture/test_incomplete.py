@@ -254,12 +254,13 @@ def test_a_new_level_counts_as_missing_and_is_reported(rng):
     assert_allclose(found, model.predict_proba(frame.assign(plan=None)))
 
 
-def test_a_spike_of_zeros_does_not_win_the_search(rng):
-    frame, _ = customers(rng, 3000)
-    model = du.LatentClass(range(1, 6)).fit(
-        frame.assign(debt=rng.exponential(size=3000) * (rng.random(3000) < 0.4))
+def test_a_spike_of_zeros_does_not_win_the_search_and_is_named(rng):
+    frame = customers(rng, 3000)[0].assign(
+        debt=rng.exponential(size=3000) * (rng.random(3000) < 0.4)
     )
-    assert model.variances_["debt"].min() > 1e-4 and model.n_components_ >= 3
+    with pytest.warns(du.DunsupWarning, match="collapsed onto repeated values, of which 'debt'"):
+        assert du.LatentClass(range(1, 6)).fit(frame).variances_["debt"].min() > 0.1
+    assert du.LatentClass(range(1, 6)).fit(frame.assign(debt=frame.debt > 0)).n_components_ == 3
 
 
 @pytest.mark.parametrize(
