@@ -28,7 +28,7 @@ test-cluster: .venv/.cluster-tests
 
 # Needs Java.
 test-spark: .venv/.spark-tests
-	$(BIN)/python -m pytest tests/data/formats/test_spark.py
+	$(BIN)/python -m pytest tests/data/formats/test_spark.py tests/test_sql.py
 
 # Apart from the rest, since AnnData holds pandas back.
 test-anndata: .venv/.anndata-tests

@@ -8,11 +8,16 @@ from .errors import DataError as DataError
 from .errors import DunsupWarning as DunsupWarning
 from .errors import ModelFileError as ModelFileError
 from .evaluate.choice import choose_k as choose_k
+from .evaluate.comparison import compare as compare
+from .evaluate.comparison import drift as drift
+from .evaluate.comparison import stability as stability
 from .evaluate.profiles import profile as profile
 from .evaluate.silhouettes import silhouette as silhouette
+from .groups.estimator import PerGroup as PerGroup
 from .kmeans.estimator import KMeans as KMeans
 from .mixture.classes import LatentClass as LatentClass
 from .mixture.estimator import GaussianMixture as GaussianMixture
+from .monitoring.drifts import DriftWarning as DriftWarning
 from .pairwise.distances import distances as distances
 from .pairwise.fuzzy import FuzzyClustering as FuzzyClustering
 from .pairwise.gower import Gower as Gower
@@ -22,7 +27,10 @@ from .pairwise.medoids import KMedoids as KMedoids
 from .pca.estimator import PCA as PCA
 from .pca.mixed import FAMD as FAMD
 from .pca.mixed import MCA as MCA
+from .refitting import named as named
+from .refitting import refit as refit
 from .reporting.page import report as report
 from .saving.archive import load as load
 from .saving.archive import save as save
+from .sql.query import to_sql as to_sql
 from .version import __version__ as __version__

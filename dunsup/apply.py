@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dunsup.base import steps_of
+from dunsup.base import Estimator
 from dunsup.data.formats.delta_output import DeltaTarget
 from dunsup.data.frames import FrameSource
 from dunsup.data.inputs import as_source
@@ -17,13 +17,20 @@ from dunsup.data.output import ParquetTarget, Target
 from dunsup.data.parts import Part, PartWriter
 from dunsup.data.select import names_in
 from dunsup.data.source import Chunk, Opener, Source
+from dunsup.engine.merging import merge_all
 from dunsup.engine.passes import Passes
 from dunsup.engine.tasks import BlockResult, map_batches
-from dunsup.errors import DataError, check_choice
+from dunsup.errors import DataError, check_choice, warn
+from dunsup.monitoring.drifts import DriftWarning
 from dunsup.scoring.attach import AttachedTables, Attachment, attached_frame
+from dunsup.scoring.chain import Chain
+from dunsup.scoring.results import in_memory as results_in_memory
+from dunsup.steps import chain_of, drift_from, in_memory, own_part
 
 #: A file ends once its rows have taken this many bytes, coming in or going out.
 _FILE_BYTES = 96 << 20
+#: The check for drift takes this many rows of each batch, or one in that many.
+_WATCHED = 256, 200
 _TARGETS: dict[str, type[Target]] = {"parquet": ParquetTarget, "delta": DeltaTarget}
 
 
@@ -41,6 +48,8 @@ def augment(
     keep: str | Sequence[str] | None = None,
     prefix: str = "",
     vector: str | None = None,
+    *,
+    outliers: bool = False,
 ) -> Any:
     """The model's results for every row, beside the columns to keep.
 
@@ -54,10 +63,12 @@ def augment(
         Put before the names of the results, to avoid a clash.
     vector : str, optional
         Packs a PCA's scores into one list column of this name.
+    outliers : bool
+        Adds `outlier_score`, and for scores from 0.9 on, the `outlier_columns` that make the row odd.
 
     Returns
     -------
-    DataFrame of shape (rows, kept + results), lazy for lazy input
+    DataFrame of shape (rows, kept + results), lazy for lazy input, and Polars for Polars
         The results are `PC1`, `PC2`, ..., or `cluster`, with `cluster_distance` or
         `cluster_probability`.
 
@@ -71,17 +82,33 @@ def augment(
     1    b        0               1.0
     2    c        1               0.0
     """
-    source = as_source(data)
-    return attached_frame(Attachment(steps_of(model), source, keep, prefix, vector), source)
+    model, source = own_part(model, data)
+    attachment = Attachment(chain_of(model, source, outliers), source, keep, prefix, vector)
+    if type(data).__module__.startswith("polars") and not source.lazy:
+        import polars
+
+        results = polars.from_arrow(
+            pa.table(attachment.result_columns(results_in_memory(attachment.chain, source)))
+        )
+        return data.select(attachment.kept).hstack(results) if attachment.kept else results
+    return attached_frame(attachment, source)
 
 
-def through(steps: Sequence[Any], data: Any, sample_weight: Any) -> Any:
-    """Fit the steps in turn, and give what a next one would be fitted on, with any weight column."""
-    for step in steps:
-        step.fit(data, sample_weight=sample_weight)
-        source = as_source(data)
-        keep = [sample_weight] if isinstance(sample_weight, str) else []
-        data = attached_frame(Attachment([step._transformation()], source, keep, "", None), source)
+def through(
+    steps: Sequence[Any], data: Any, sample_weight: Any, earlier: Sequence[Any] = ()
+) -> Any:
+    """Fit the steps in turn, after any `earlier` ones. Gives what a next one would be fitted on, with any weight column."""
+    for j, step in enumerate(steps):
+        if isinstance(step, Estimator):
+            step._fit_after(
+                earlier[j] if earlier else None, source := as_source(data), sample_weight
+            )
+            keep = [sample_weight] if isinstance(sample_weight, str) else []
+            data = attached_frame(
+                Attachment(Chain([step._transformation()], source), source, keep, "", None), source
+            )
+        elif step not in (None, "passthrough"):
+            data = step.fit_transform(in_memory(data, step))
     return data
 
 
@@ -97,15 +124,17 @@ def write(
     overwrite: bool | str = False,
     format: str = "parquet",
     storage_options: dict[str, Any] | None = None,
+    outliers: bool = False,
 ) -> Written:
     """Write what `augment` gives as a Parquet folder or a Delta table, in one pass.
 
     The folder may not overlap the input. If the write fails, earlier output stays whole. Of two
-    writers that would replace the same rows, one is refused with `FileExistsError`.
+    writers that would replace the same rows, one is refused with `FileExistsError`. The same pass
+    checks for `drift`, and warns of it once the rows are written.
 
     Parameters
     ----------
-    model, data, keep, prefix, vector
+    model, data, keep, prefix, vector, outliers
         As for `augment`.
     path : folder or URL
     partition_by : names, optional
@@ -132,9 +161,9 @@ def write(
     ...     du.write(du.KMeans(2).fit(rows), rows, folder)
     Written(rows=3, unassigned=0, clusters={0: 2, 1: 1})
     """
-    source = as_source(data)
+    model, source = own_part(model, data)
     target = open_target(source, path, partition_by, overwrite, format, storage_options)
-    return write_to(target, model, source, keep, prefix, vector, {})
+    return write_to(target, model, source, keep, prefix, vector, {}, outliers)
 
 
 def open_target(
@@ -160,12 +189,20 @@ def write_to(
     prefix: str,
     vector: str | None,
     beside: dict[str, bytes | None],
+    outliers: bool = False,
 ) -> Written:
     """`write`, with the files `beside` the folder written or removed in the same commit."""
     if target.columns is not None and keep is None and isinstance(source, FrameSource):
         # Whether one month's rows have a plain range as their index is a matter of chance.
         source = type(source)(source.frame, "index" in target.columns)
-    attachment = Attachment(steps_of(model), source, keep, prefix, vector, target.partition_by)
+    attachment = Attachment(
+        chain_of(model, source, outliers, _WATCHED),
+        source,
+        keep,
+        prefix,
+        vector,
+        target.partition_by,
+    )
     if set(target.partition_by) >= {*attachment.kept, *attachment.results}:
         raise DataError("partition_by takes every column, and would leave none for the files.")
     tables = AttachedTables(attachment, source, target.stored_type)
@@ -175,7 +212,7 @@ def write_to(
         writer = target.begin(tables.schema, attachment.results)
         try:
             write_block = _BlockWriter(opener, tables, writer, passes.runner.shares_blocks)
-            counts, parts = passes.map_reduce(write_block, "Writing")
+            counts, parts, tallies = passes.map_reduce(write_block, "Writing")
         except (OSError, DataError):
             target.check_no_rival()
             raise
@@ -184,6 +221,8 @@ def write_to(
         target.commit(parts, beside)
     finally:
         target.end()
+    if (found := drift_from(model, tallies)) and found.drifted:
+        warn(DriftWarning(str(found)))
     unassigned = counts.pop(-1, 0)
     return Written(sum(passes.lengths), unassigned, dict(sorted(counts.items())))
 
@@ -196,11 +235,13 @@ class _BlockWriter:
     shared: bool
 
     def __call__(self, part: Any, block: int) -> BlockResult:
-        counts, parts = Counter[int](), list[Part]()
+        counts, parts, tallies = Counter[int](), list[Part](), list[Any]()
 
         def write(numbered: tuple[int, list[Chunk]]) -> tuple[dict[int, int], list[Part]]:
             number, chunks = numbered
-            table = pa.concat_tables(self.tables(chunks.pop(0)) for _ in range(len(chunks)))
+            table = pa.concat_tables(
+                self.tables(chunks.pop(0), tallies) for _ in range(len(chunks))
+            )
             return _tally(table[self.tables.attachment.results[0]]), self.write(
                 table, block, number
             )
@@ -210,7 +251,7 @@ class _BlockWriter:
             parts.extend(written[1])
 
         map_batches(write, enumerate(self._files(part)), collect, self.shared)
-        return BlockResult((counts, parts), sum(part.rows for part in parts))
+        return BlockResult((counts, parts, merge_all(*tallies)), sum(part.rows for part in parts))
 
     def _files(self, part: Any) -> Iterator[list[Chunk]]:
         """The chunks of each file. An ordinary block makes one, and a huge row group many."""

@@ -1,8 +1,10 @@
 """What every estimator shares: fitting through a `Training`, and scoring through a `Chain`."""
 
+import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -17,15 +19,19 @@ from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.threads import interruptible
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DataError, DunsupWarning, check_choice, listed, warn
+from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array
 from dunsup.metric import FittedMetric, euclidean
+from dunsup.monitoring.reference import Measure, Reference
 from dunsup.prepare.features import Typing
 from dunsup.prepare.options import SHARED_PARAMETERS, Options
 from dunsup.prepare.preparation import Needs, Preparation, Survey
 from dunsup.prepare.recipe import Recipe, why_dense
 from dunsup.prepare.sparsity import Sparsity
 from dunsup.prepare.training import Training
+from dunsup.previous import Previous, best_numbers, changes
 from dunsup.scoring.chain import Chain, ResultColumns, Step, numbered
 from dunsup.scoring.results import array_results, as_pandas, row_results, sparse_results
 from dunsup.scoring.scans import total_of
@@ -39,6 +45,11 @@ LABELS = ResultColumns("cluster", np.int32)
 _HANDFUL, _TINY_SHARE = 5, 0.005
 #: More clusters than this are an index or a codebook, in which tiny ones do no harm.
 _MOST_SEGMENTS = 100
+#: For outlier scores, a handful of rows under this share of the mean size is no cluster.
+_OUTLYING_SHARE = 0.05
+#: Matching is cubic in the clusters.
+_MOST_MATCHED = 2000
+OUTLIER_SCORE = ResultColumns("outlier_score", np.float64)
 
 
 class NotConvergedWarning(DunsupWarning, ConvergenceWarning):
@@ -55,7 +66,7 @@ class Estimator(Options, BaseEstimator):
     #: Its name in model files, which is also its export. By default, its module and class.
     _tag: ClassVar[str]
     #: The private attributes that are saved, by their keys in the file. Public ones always are.
-    _saved_state: ClassVar[dict[str, str]] = {"_recipe": "_recipe", "_model": "_model"}
+    _saved_state: ClassVar[dict[str, str]] = {n: n for n in ("_recipe", "_model", "_reference")}
     #: Its subcommand, and the arguments of an example. Both must be plain literals.
     _command: ClassVar[str]
     _example: ClassVar[str]
@@ -63,6 +74,9 @@ class Estimator(Options, BaseEstimator):
     _purpose: ClassVar[str] = ""
     #: The parameter that says how many clusters or components there are.
     _size_parameter: ClassVar[str] = "n_clusters"
+
+    #: During a refit, the model that it starts from.
+    _previous: ClassVar[Any] = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -86,16 +100,93 @@ class Estimator(Options, BaseEstimator):
         sample_weight : array of shape (rows,), or a column name, optional
             A weight counts as that many repeats of the row.
         """
+        return self._fit_after(None, X, sample_weight)
+
+    def refit(self, X: Any, sample_weight: Any = None) -> Self:
+        """A new model with the same parameters, fitted to new data, that continues this one.
+
+        It starts from this one where the method can. Clusters keep their numbers and names, and
+        components their signs. The new model's `changes_` says which clusters moved, split or vanished.
+
+        Examples
+        --------
+        >>> import dunsup as du
+        >>> january = du.KMeans(2).fit([[0.0], [1.0], [2.0], [9.0]])
+        >>> january.refit([[1.0], [8.0], [9.0], [10.0]]).cluster_centers_.ravel()
+        array([1., 9.])
+        """
+        check_is_fitted(self)
+        fresh: Self = clone(self)
+        return fresh._fit_after(self, X, sample_weight)
+
+    def _fit_after(self, earlier: Self | None, X: Any, sample_weight: Any) -> Self:
         self._check()
-        source = self._source(X)
+        source, fitter = self._source(X), self
+        if earlier is not None:
+            fitter = copy.copy(self)._as_chosen_by(earlier)
 
         def work() -> tuple[Fitted, Training]:
-            preparation = Preparation(source, self, sample_weight, self._needs())
-            with preparation.survey(self._survey(preparation)) as training:
-                return self._fit(training), training
+            preparation = Preparation(source, fitter, sample_weight, fitter._needs())
+            with preparation.survey(
+                replace(fitter._survey(preparation), keeps_reference=True)
+            ) as training:
+                if earlier is not None:
+                    vars(fitter)["_previous"] = Previous(earlier, training.recipe)
+                return fitter._fit(training), training
 
         with serial_blas():
-            return self._adopt(*interruptible(work))
+            return self._adopt(*interruptible(work), earlier)
+
+    def _as_chosen_by(self, earlier: Self) -> Self:
+        """Itself, with whatever the earlier fit searched for held fixed."""
+        return self
+
+    def _continue(self, previous: Previous, rows: WeightedRows, training: Training) -> None:
+        """Take over the numbering or the signs of an earlier model, judging by these rows."""
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters. `unknown` takes effect at once, and the others at the next fit."""
+        if "unknown" in params and "_recipe" in vars(self) and self._recipe.unknown != "missing":
+            check_choice("unknown", params["unknown"], ["error", "ignore"])
+            vars(self)["_recipe"] = replace(self._recipe, unknown=params["unknown"])
+        changed: Self = super().set_params(**params)
+        return changed
+
+    def outlier_score(self, X: Any) -> Any:
+        """For each row, from 0 to 1, the share of the training rows that are more typical.
+
+        It has the shape (rows,), and is lazy for lazy input. `augment(outliers=True)` also names the odd columns.
+
+        Examples
+        --------
+        >>> import dunsup as du
+        >>> du.KMeans(1).fit([[0.0], [1.0], [1.0], [2.0]]).outlier_score([[1.0], [2.0], [9.0]])
+        array([0. , 0.5, 1. ])
+        """
+        scores = partial(_outlier_scores, self._require_reference("outlier_score"), self._oddness())
+        return self._rows(X, scores, OUTLIER_SCORE)
+
+    def _require_reference(self, what: str) -> Reference:
+        check_is_fitted(self)
+        if "_reference" not in vars(self):
+            raise ValueError(
+                f"{what} needs a reference of the training rows, and this model was saved by a release "
+                "that kept none. Call refit on data like those rows, and use the model that it returns."
+            )
+        reference: Reference = self._reference
+        return reference
+
+    def _oddness(self) -> Measure:
+        """A function of cleaned rows that is larger for a less typical one."""
+        return partial(_distance_from_shift, self._recipe)
+
+    def _measures(self) -> dict[str, Measure]:
+        """What the reference keeps the distribution of."""
+        return {"oddness": self._oddness()}
+
+    def _labeller(self) -> tuple[Measure | None, Array]:
+        """The function that labels cleaned rows, and the clusters' sizes, if there are clusters."""
+        return None, np.zeros(0)
 
     def prepared(self, data: Any) -> Any:
         """The features as the model sees them, of shape (rows, features), with NaN for a dropped row.
@@ -121,7 +212,7 @@ class Estimator(Options, BaseEstimator):
                 return sparse_results(chain, source)
         return array_results(Chain([step], source), source)
 
-    def _adopt(self, fitted: Fitted, training: Training) -> Self:
+    def _adopt(self, fitted: Fitted, training: Training, earlier: Self | None = None) -> Self:
         """Replace the fitted state all at once, so that a failed fit leaves the last one whole."""
         recipe = training.recipe
         for name in self._fitted():
@@ -131,7 +222,12 @@ class Estimator(Options, BaseEstimator):
         self.n_dropped_: int = training.n_dropped
         self.n_passes_: int = training.passes.count
         self.__dict__.update(fitted)
+        rows = training.reference_rows()
+        if earlier is not None:
+            self._continue(Previous(earlier, recipe), rows, training)
         self._finish(training)
+        label, sizes = self._labeller()
+        self._reference = Reference.of(training, rows, self._measures(), label, len(sizes))
         self.warnings_: list[str] = [str(warning) for warning in training.warnings]
         for warning in training.warnings:
             warn(warning)
@@ -309,6 +405,7 @@ class Clusterer(ClusterMixin, Estimator):
     """An estimator whose `_model` has `labels(rows)`, in its final numbering."""
 
     cluster_sizes_: Array
+    labels_: Array
 
     #: How `choose_k` fits many values of k.
     _sweep: ClassVar[type[Sweep]] = Sweep
@@ -316,6 +413,67 @@ class Clusterer(ClusterMixin, Estimator):
     _own_sizes: ClassVar[Sequence[int]] = ()
     #: Whether categories can outweigh numbers by the mere way that they are coded.
     _may_copy_categories: ClassVar[bool] = True
+
+    #: The fitted attributes that have an entry for each cluster.
+    _by_cluster: ClassVar[tuple[str, ...]] = ("cluster_sizes_",)
+
+    def named(self, names: Mapping[int, str] | Sequence[str]) -> Self:
+        """A copy whose clusters have these names. Others keep any that they have, or their numbers.
+
+        `augment` and `write` then add `cluster_name`, and profiles, plots and reports use it.
+
+        Examples
+        --------
+        >>> import dunsup as du
+        >>> du.KMeans(2).fit([[0.0], [1.0], [9.0]]).named({0: "core"}).cluster_names_
+        ['core', '1']
+        """
+        check_is_fitted(self)
+        found, other = list(self._cluster_names()), copy.copy(self)
+        for number, name in names.items() if isinstance(names, Mapping) else enumerate(names):
+            if number not in range(len(found)):
+                raise ValueError(
+                    f"There is no cluster {number!r}: they are numbered 0 to {len(found) - 1}."
+                )
+            found[number] = str(name)
+        other.cluster_names_ = found
+        return other
+
+    def _cluster_names(self) -> list[str]:
+        return list(vars(self).get("cluster_names_") or map(str, range(len(self.cluster_sizes_))))
+
+    def _labeller(self) -> tuple[Measure | None, Array]:
+        return self._model.labels, self.cluster_sizes_
+
+    def _is_typical(self) -> Array:
+        """(clusters,) False for one that is only a few outliers, whose rows must not pass as typical."""
+        rows = self.cluster_sizes_ * (self.n_samples_ / self.cluster_sizes_.sum())
+        return np.asarray(rows > min(_HANDFUL, _OUTLYING_SHARE * self.n_samples_ / len(rows)))
+
+    def _continue(self, previous: Previous, rows: WeightedRows, training: Training) -> None:
+        earlier, k = previous.estimator, len(self.cluster_sizes_)
+        numbers = matches = np.arange(k)
+        if k <= _MOST_MATCHED:  # more are numbered by their start
+            old, new = previous.labels(rows.values), self._model.labels(rows.values)
+            table = np.zeros((len(earlier.cluster_sizes_) + 1, k + 1))
+            np.add.at(table, (old, new), rows.weights)
+            numbers, matches = best_numbers(table[:-1, :-1])
+            self.changes_ = changes(table[:-1, :-1], matches, numbers)
+        order, relabel = np.argsort(numbers), np.append(numbers, -1).astype(np.int32)
+        for name in self._by_cluster:
+            value = getattr(self, name)
+            is_table = isinstance(value, pd.DataFrame)
+            keeps_index = is_table and value.index.name == "cluster"
+            value = value.iloc[order] if is_table else value[order]
+            setattr(self, name, value.set_axis(value.index.sort_values()) if keeps_index else value)
+        self._model = replace(self._model, label_of_center=relabel[self._model.label_of_center])
+        if "labels_" in vars(self):
+            self.labels_ = relabel[self.labels_]
+        if "cluster_names_" in vars(earlier):
+            self.cluster_names_ = [
+                earlier.cluster_names_[old] if old >= 0 else str(c)
+                for c, old in enumerate(matches[order])
+            ]
 
     def _with_size(self, k: int) -> Self:
         """An unfitted copy for k clusters."""
@@ -358,7 +516,7 @@ class Clusterer(ClusterMixin, Estimator):
         if not training.weighted:
             self.cluster_sizes_ = np.rint(self.cluster_sizes_).astype(np.int64)
         if not training.source.lazy and "labels_" not in vars(self):
-            self.labels_: Array = self.predict(training.source)
+            self.labels_ = self.predict(training.source)
         if training.recipe.levels and training.latest_sample and self._may_copy_categories:
             check_not_copying(training, self._model.labels)
         seen, k = training.moments, len(self.cluster_sizes_)
@@ -381,6 +539,17 @@ class Clusterer(ClusterMixin, Estimator):
 
 class CenterClusterer(Clusterer, Transformer):
     """A clusterer whose `_model` also has `points`, `distances(rows)` and `matches(rows)`."""
+
+    def _oddness(self) -> Measure:
+        model = self._model
+        is_typical = self._is_typical()[model.label_of_center]
+        if not is_typical.all():
+            model = replace(
+                model,
+                points=model.points[is_typical],
+                label_of_center=model.label_of_center[is_typical],
+            )
+        return partial(_center_distances, model, self._recipe.missing == "em")
 
     def _transformation(self) -> Step:
         model = self._fitted_model
@@ -405,6 +574,21 @@ class SoftClusterer(Clusterer):
         model = self._fitted_model
         names = numbered("probability_", len(model.label_of_center))
         return self._rows(X, model.memberships, ResultColumns(names, np.float64))
+
+
+def _distance_from_shift(recipe: Recipe, rows: Any) -> Array:
+    return CenterIndex(recipe.shift[None], recipe.factor).squares(rows)[1]
+
+
+def _outlier_scores(reference: Reference, oddness: Measure, rows: Any) -> Array:
+    return reference.scores(oddness(rows))
+
+
+def _center_distances(model: Any, has_holes: bool, rows: Any) -> Array:
+    distances = model.matches(rows)[1]
+    return np.asarray(
+        distances / np.sqrt(1 - np.isnan(rows).mean(axis=1) + 1e-300) if has_holes else distances
+    )
 
 
 def order_by_size(sizes: Array, centers: Array | None = None) -> Array:
@@ -439,9 +623,3 @@ def estimators_of(model: Any) -> list[Any]:
         )
     check_is_fitted(model)
     return [model]
-
-
-def steps_of(model: Any) -> list[Step]:
-    """The steps that lead from a model's input to the columns that `augment` adds."""
-    *before, last = estimators_of(model)
-    return [*(estimator._transformation() for estimator in before), last._results()]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_SHARES = ("share", "variance_explained", "smallest_share")
+_SHARES = ("share", "variance_explained", "smallest_share", "training_share")
 
 
 def figure(value: Any) -> str:
@@ -54,9 +54,21 @@ def headline(estimator: Any) -> str:
     )
 
 
+def titles(estimator: Any) -> list[str]:
+    """Each cluster's number, with its name if it has one."""
+    return [
+        name if name == str(c) else f"{c} {name}"
+        for c, name in enumerate(estimator._cluster_names())
+    ]
+
+
 def tables(estimator: Any) -> dict[str, pd.DataFrame]:
     """The tables that describe a fit, by caption."""
     found: dict[str, pd.DataFrame] = estimator._tables()
+    if "Clusters" in found and "cluster_names_" in vars(estimator):
+        found["Clusters"] = found["Clusters"].set_axis(pd.Index(titles(estimator), name="cluster"))
+    if "changes_" in vars(estimator):
+        found["What became of the earlier clusters"] = estimator.changes_
     if hasattr(estimator, "choice_"):
         found[f"Choice of k, by {estimator.choice_method_}"] = estimator.choice_.dropna(
             axis=1, how="all"

@@ -13,7 +13,7 @@ EXPECTED = {
     "flights_mixed": r"cophenetic.*scale=False.*high distance.*scale='all'.*carrier is",
     "cluster_variables": "dep_delay, arr_delay\n.*air_time, distance|air_time, distance\n.*dep_delay, arr_delay",
     "pca_features": r"0.9: 21 of 64 columns, accuracy 9\d",
-    "monthly_scoring": "58,752 rows in all",
+    "monthly_scoring": "58,752 rows in all.*changed in 'distance'.*same.*SELECT",
 }
 
 

@@ -11,6 +11,7 @@ import typer
 import dunsup
 from dunsup.cli.discovery import Command, exported_commands
 from dunsup.cli.flags import (
+    By,
     Choose,
     FeatureFlags,
     InputFlags,
@@ -21,7 +22,7 @@ from dunsup.cli.flags import (
     with_groups,
 )
 from dunsup.cli.parameters import declared, value_of
-from dunsup.cli.parsing import sampling_parameters
+from dunsup.cli.parsing import names, sampling_parameters
 
 app = typer.Typer(
     add_completion=False,
@@ -83,6 +84,7 @@ def add_command(command: Command) -> None:
             argument("choose", Choose, default=None),
             argument("pca", Reduce, default=None),
         ]
+    arguments.append(argument("by", By, default=None))
     if command.is_sampled:
         arguments.append(argument("sampling", SamplingFlags))
     groups = {"preparation": FeatureFlags, "output": OutputFlags, "machine": MachineFlags}
@@ -97,11 +99,15 @@ for _exported in exported_commands():
     add_command(_exported)
 
 
+Model = Annotated[str, typer.Argument(help="A model.dunsup file.", metavar="MODEL")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
+
+
 @app.command()
 @with_groups
 def apply(
     *,
-    model: Annotated[str, typer.Argument(help="A model.dunsup file.", metavar="MODEL")],
+    model: Model,
     given: InputFlags,
     output: OutputFlags,
     machine: MachineFlags,
@@ -111,3 +117,67 @@ def apply(
     Example: dunsup apply segments/model.dunsup lake/ --where month=7 --out july
     """
     _jobs().apply(model, given, output, machine)
+
+
+@app.command()
+@with_groups
+def refit(
+    *,
+    model: Model,
+    given: InputFlags,
+    output: OutputFlags,
+    machine: MachineFlags,
+    sample_weight: Annotated[
+        str | None, typer.Option(help="The column of weights.", metavar="COLUMN")
+    ] = None,
+) -> None:
+    """Fit a saved model anew, keeping its clusters' numbers and names, or its components' signs.
+
+    Example: dunsup refit segments/model.dunsup lake/ --where 'month>6' --out autumn
+    """
+    _jobs().refit(model, given, output, machine, sample_weight)
+
+
+@app.command()
+@with_groups
+def drift(*, model: Model, given: InputFlags, machine: MachineFlags, json: Json = False) -> None:
+    """Say how far data is from that which a model was fitted on.
+
+    Example: dunsup drift segments/model.dunsup lake/ --where month=7
+    """
+    _jobs().drift(model, given, machine, json)
+
+
+@app.command()
+@with_groups
+def compare(
+    *,
+    a: Annotated[str, typer.Argument(help="A .dunsup file, or a column.", metavar="A")],
+    b: Annotated[str, typer.Argument(help="Another.", metavar="B")],
+    given: InputFlags,
+    machine: MachineFlags,
+    json: Json = False,
+) -> None:
+    """Cross-tabulate two clusterings.
+
+    Example: dunsup compare spring/model.dunsup autumn/model.dunsup lake/
+    """
+    _jobs().compare([a, b], given, machine, json)
+
+
+@app.command()
+def sql(
+    model: Model,
+    table: Annotated[str, typer.Option(help="The table to score.", metavar="NAME")] = "data",
+    keep: Annotated[
+        list[str] | None, typer.Option(help="Columns to carry along.", metavar="A,B")
+    ] = None,
+    dialect: Annotated[
+        str, typer.Option(help="duckdb, postgres, spark, bigquery or snowflake.", metavar="NAME")
+    ] = "duckdb",
+) -> None:
+    """Print the SELECT that scores a table with a saved model.
+
+    Example: dunsup sql segments/model.dunsup --table sales.orders --keep id --dialect postgres
+    """
+    print(dunsup.to_sql(dunsup.load(model), table, names(keep) or (), dialect))

@@ -176,6 +176,9 @@ class OutputFlags:
     vector: Annotated[
         str | None, flag("Output", "Pack PCA scores into one list column.", metavar="NAME")
     ] = None
+    outliers: Annotated[
+        bool, flag("Output", "Add outlier_score and outlier_columns.", "--outliers")
+    ] = False
     format: Annotated[
         Literal["parquet", "delta"], flag("Output", "delta publishes the rows in one commit.")
     ] = "parquet"
@@ -251,6 +254,11 @@ Choose = Annotated[
         "How to choose from a range of k: silhouette, elbow, gap or stability.",
         metavar="METHOD",
     ),
+]
+
+
+By = Annotated[
+    list[str] | None, _names("Model", "Fit a model of its own to each group of these columns.")
 ]
 
 

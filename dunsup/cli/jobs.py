@@ -80,7 +80,9 @@ def _write(
         files = files | {REPORT: rendered(model, source, None, None, weight)}
     stale: dict[str, bytes | None] = {REPORT: None} if output.overwrite else {}  # of the old rows
     keep = parsing.names(output.keep)
-    written = write_to(target, model, source, keep, output.prefix, output.vector, stale | files)
+    written = write_to(
+        target, model, source, keep, output.prefix, output.vector, stale | files, output.outliers
+    )
     if not output.json:
         unassigned = (
             f", of which {written.unassigned:,} are unassigned" if written.unassigned else ""
@@ -100,6 +102,7 @@ def fit(
     machine: MachineFlags,
     pca: str | None = None,
     choose: str | None = None,
+    by: list[str] | None = None,
 ) -> None:
     """Fit the estimator called `name`, after a PCA if one is asked for."""
     shared = parsing.shared_parameters(preparation, parsing.names(output.keep))
@@ -111,6 +114,10 @@ def fit(
             sizes = own.pop(size, list(kind._own_sizes))
         if choose and not (sizes and isinstance(sizes, list)):
             raise ValueError("--choose needs a range of k to choose from, such as -k 2:10.")
+    if by and (sizes or pca):
+        raise ValueError(
+            "--by fits one estimator to each group, so it takes neither --pca nor a choice of k."
+        )
     with _opened(given, output, machine, [MODEL, REPORT]) as (source, target):
         steps = [kind(**own, **shared)]
         if pca is not None:
@@ -121,22 +128,69 @@ def fit(
             from sklearn.pipeline import make_pipeline
 
             model = make_pipeline(*steps)
-        if sizes is None:
+        if by:
+            model = dunsup.PerGroup(model, parsing.names(by)).fit(source, sample_weight=weight)
+        elif sizes is None:
             steps[-1].fit(through(steps[:-1], source, weight), sample_weight=weight)
         else:
             model = dunsup.choose_k(
                 model, source, sizes, choose or "silhouette", sample_weight=weight
             ).best_estimator
-        estimators = estimators_of(model)
-        result = printing.fit_as_data(estimators[-1]) if output.json else {}
-        for estimator in () if output.json else estimators:
+        _conclude(model, source, target, output, weight)
+
+
+def _conclude(
+    model: Any, source: Source, target: Any, output: OutputFlags, weight: str | None
+) -> None:
+    result: dict[str, Any] = {}
+    if isinstance(model, dunsup.PerGroup):
+        result = {"estimator": "PerGroup", "skipped": model.skipped_, "summary": model.summary()}
+        if not output.json:
+            printing.print_table(f"{len(model.models_):,} models", model.summary())
+    elif output.json:
+        result = printing.fit_as_data(estimators_of(model)[-1])
+    else:
+        for estimator in estimators_of(model):
             printing.print_fit(estimator)
-        if output.out is not None:
-            result["written"] = _write(
-                model, source, target, output, {MODEL: packed(model)}, weight
-            )
+    if output.out is not None:
+        result["written"] = _write(model, source, target, output, {MODEL: packed(model)}, weight)
     if output.json:
         printing.print_json(result)
+
+
+def refit(
+    path: str, given: InputFlags, output: OutputFlags, machine: MachineFlags, weight: str | None
+) -> None:
+    """Continue a saved model on new data."""
+    model = dunsup.load(path)
+    with _opened(given, output, machine, [MODEL, REPORT]) as (source, target):
+        _conclude(dunsup.refit(model, source, weight), source, target, output, weight)
+
+
+def drift(path: str, given: InputFlags, machine: MachineFlags, json: bool) -> None:
+    """Print the drift of new data."""
+    model = dunsup.load(path)
+    with _opened(given, OutputFlags(), machine, []) as (source, _):
+        found = dunsup.drift(model, source)
+    _print(vars(found), str(found), json)
+
+
+def compare(sides: list[str], given: InputFlags, machine: MachineFlags, json: bool) -> None:
+    """Print a comparison of models or columns."""
+    with _opened(given, OutputFlags(), machine, []) as (source, _):
+        a, b = (side if source.find_column(side) else dunsup.load(side) for side in sides)
+        found = dunsup.compare(a, b, source)
+    _print(vars(found), f"The adjusted Rand index is {found.adjusted_rand:.3f}.", json)
+
+
+def _print(results: dict[str, Any], verdict: str, json: bool) -> None:
+    if json:
+        printing.print_json(results)
+        return
+    for name, table in results.items():
+        if isinstance(table, pd.DataFrame) and len(table):
+            printing.print_table(name.replace("_", " ").capitalize(), table)
+    print(f"\n{printing.plain(verdict)}")
 
 
 def apply(path: str, given: InputFlags, output: OutputFlags, machine: MachineFlags) -> None:

@@ -14,7 +14,7 @@ from dunsup.data.arrays import ArraySource, DaskArraySource
 from dunsup.data.conversion import from_polars, native
 from dunsup.data.dataset import Dataset, is_location, table_format
 from dunsup.data.frames import DaskFrameSource, TableSource
-from dunsup.data.source import Source
+from dunsup.data.source import Source, label_name
 from dunsup.engine.resources import memory_limit
 from dunsup.engine.retries import with_retries
 from dunsup.errors import DataError
@@ -53,6 +53,19 @@ def as_source(data: Any) -> Source:
         return matrices.MatrixSource(data)
     if library.startswith("dask") and has("map_partitions") and has("ndim"):
         return DaskFrameSource(data if data.ndim == 2 else data.to_frame())
+    if isinstance(data, dict) or (
+        isinstance(data, list | tuple) and data and isinstance(data[0], dict)
+    ):
+        records = [data] if isinstance(data, dict) else data
+        names = dict.fromkeys(name for record in records for name in record)
+        return TableSource(
+            pa.table(
+                {
+                    label_name(n): pa.array([r.get(n) for r in records], from_pandas=True)
+                    for n in names
+                }
+            )
+        )
     if isinstance(data, list | tuple):
         return ArraySource(_as_array(data))
     if library != "pyspark":  # whose frames would be collected on the driver

@@ -124,12 +124,13 @@ class Sampler:
         importance = weights if self.importance is None else self.importance(batch)
         with np.errstate(divide="ignore", over="ignore"):  # a row of no importance is never drawn
             keys = batch.random(self.seed).random(len(weights)) / importance
-        rows = np.flatnonzero(keys < self.threshold)
+        rows, threshold = np.flatnonzero(keys < self.threshold), self.threshold
+        if len(rows) > self.most:
+            threshold = float(np.partition(keys, self.most)[self.most])
+            rows = np.flatnonzero(keys < threshold)
         values = batch.values if len(rows) == len(keys) else taken(batch.values, rows)
         drawn = WeightedRows(frozen(values), frozen(weights[rows]), batch.places(rows))
-        return SamplePieces(
-            (Sample(drawn, importance[rows], keys[rows], self.threshold),), self.most
-        )
+        return SamplePieces((Sample(drawn, importance[rows], keys[rows], threshold),), self.most)
 
 
 @dataclass(frozen=True)

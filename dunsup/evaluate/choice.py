@@ -1,7 +1,7 @@
 """`choose_k`: how many clusters."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,10 @@ def choose_k(
     largest._check()
     source = last._source(through(before, data, sample_weight))
     preparation = Preparation(source, last, sample_weight, largest._needs())
-    with serial_blas(), preparation.survey(largest._survey(preparation)) as training:
+    with (
+        serial_blas(),
+        preparation.survey(replace(largest._survey(preparation), keeps_reference=True)) as training,
+    ):
         sweep = interruptible(lambda: last._sweep(largest, training))
         table, best, why_unclear = interruptible(lambda: _compare(sweep, wanted, method))
         if why_unclear:

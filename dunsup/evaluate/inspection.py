@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from dunsup.base import LABELS, Clusterer, estimators_of, steps_of
+from dunsup.base import LABELS, Clusterer, estimators_of
 from dunsup.data.encode import Encoder
 from dunsup.data.select import (
     Elements,
@@ -18,25 +19,31 @@ from dunsup.data.select import (
     match_columns,
     names_in,
 )
-from dunsup.data.source import Source, as_table, columns_of
+from dunsup.data.source import Request, Source, as_table, columns_of
 from dunsup.engine.batch import packed, unit_weights
+from dunsup.engine.merging import merge_all
 from dunsup.engine.rows import Rows
 from dunsup.engine.sampling import with_surplus
 from dunsup.errors import DataError
+from dunsup.evaluate.labellings import Labelling
 from dunsup.evaluate.tallies import GroupMoments, LevelCounts, Strata, chosen_rows
 from dunsup.kernels.groups import group_moments
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import taken
 from dunsup.kernels.sparse import dense
+from dunsup.monitoring.drifts import Drift
 from dunsup.prepare.features import is_identifier
 from dunsup.prepare.weights import RawBatch, Weights
 from dunsup.scoring.chain import Chain, ResultColumns
+from dunsup.steps import drift_from, steps_of, watched
 
 NUMERIC, CATEGORICAL = ("number", "time"), ("category", "boolean")
 #: A sparse vector of up to this many elements is also described element by element.
 _MOST_LISTED_TERMS = 1000
 #: A sparse sample of up to this many cells is quicker to work on as an array.
 _MOST_DENSE = 1 << 21
+#: A report checks this many rows of each batch for drift, or one in that many.
+_WATCHED = 2048, 32
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,8 @@ class Inspection:
     own_weights: Array  # (m,)
     values: Any  # (m, features) as the estimator cleans them
     numbers: Array  # (m, numeric) in their own units
+    cluster_names: Sequence[Any] = ()  # if the clusters have any
+    drift: Drift | None = None
 
     @property
     def complete(self) -> bool:
@@ -109,7 +118,8 @@ def _with_labels(labels: Callable[[Array], Array] | None, rows: Array) -> tuple[
 
 @dataclass(frozen=True)
 class _Inspector:
-    chain: Chain
+    chain: Chain | None
+    given: tuple[Labelling, Any] | None  # labels in place of the model's, and their distinct values
     groups: int
     numeric: Encoder
     categorical: list[FeatureColumn]
@@ -122,7 +132,17 @@ class _Inspector:
 
     def __call__(self, batch: RawBatch) -> tuple[Any, ...]:
         chunk, columns, weights, block, start, _ = batch
-        labels, values = self.chain(chunk)
+        tallies: list[Any] = []
+        labels, values = (
+            self.chain(chunk, tallies) if self.chain else (np.empty(0), np.empty((len(chunk), 0)))
+        )
+        if self.given:
+            own = (
+                pc.index_in(self.given[0](batch).cast(self.given[1].type), self.given[1])
+                .fill_null(-1)
+                .to_numpy()
+            )
+            labels = np.where(labels < 0, -1, own) if self.chain else own
         n, groups = len(chunk), labels + 1
         weights = unit_weights(n) if weights is None else weights
         numbers = self.numeric(columns_of(chunk, columns, self.numeric.columns))
@@ -154,9 +174,10 @@ class _Inspector:
             taken(values, rows),
             taken(numbers, rows),
         )
-        tallies = (np.bincount(groups, w, self.groups) for w in (weights > 0, weights))
+        sizes = (np.bincount(groups, w, self.groups) for w in (weights > 0, weights))
         return (
-            *tallies,
+            merge_all(*tallies),
+            *sizes,
             moments,
             levels,
             term_sums,
@@ -172,18 +193,37 @@ def inspect(
     name: str | None = None,
     sample_weight: Any = None,
     seed: int = 0,
+    labels: Any = None,
+    watch: bool = False,
 ) -> Inspection:
     """Read the source once, and keep about `size` rows: all of them, if there are no more.
 
     `columns` are described, where None means the default ones. `name` labels the sampled rows.
+    With `labels`, which are a column or an array, `model` only prepares the rows, and can be None.
     """
-    estimator = estimators_of(model)[-1]
-    is_clusterer = isinstance(estimator, Clusterer)
-    groups = 1 + (len(estimator.cluster_sizes_) if is_clusterer else 1)
-    function = partial(_with_labels, estimator._model.labels if is_clusterer else None)
-    last = estimator._step(function, LABELS, ResultColumns(estimator._recipe.names, None, True))
-    chain, weights = Chain([*steps_of(model)[:-1], last], source), Weights(source, sample_weight)
-    features = profiled_features(source, chain.features, columns)
+    estimator, chain, weights = (
+        model and estimators_of(model)[-1],
+        None,
+        Weights(source, sample_weight),
+    )
+    label, clusters = estimator._labeller() if estimator else (None, ())
+    names_of_clusters, groups = (
+        vars(estimator).get("cluster_names_", ()) if estimator else (),
+        1 + (len(clusters) or 1),
+    )
+    if given := None if labels is None else Labelling.of(labels, source):
+        distinct = given.distinct(source)
+        names_of_clusters, groups = distinct.to_pylist(), 1 + len(distinct)
+    if estimator:
+        last = estimator._step(
+            partial(_with_labels, label), LABELS, ResultColumns(estimator._recipe.names, None, True)
+        )
+        steps = [*steps_of(model)[:-1], last]
+        chain = Chain(watched(model, steps, *_WATCHED) if watch else steps, source)
+    features = profiled_features(source, chain.features if chain else (), columns)
+    features = [
+        x for x in features if not (given and columns is None and x.column in given.columns)
+    ]
     numeric, categorical = (
         [x for x in features if x.kind in kinds] for kinds in (NUMERIC, CATEGORICAL)
     )
@@ -192,19 +232,24 @@ def inspect(
         name, *_ = match_columns(source, name, "labels")
     elif not has_index:
         name = next((column for column, role in source.roles.items() if role == "index"), None)
-    terms = _terms(source, chain.columns, columns)
+    terms = _terms(source, chain.columns if chain else list(source.roles), columns)
     extra = [
         *(feature.column for feature in (*features, *(terms or [])[:1])),
         *weights.columns,
         *([name] if name else []),
     ]
-    passes, reader = weights.open(
-        chain.request_with(source, extra, [feature.name for feature in categorical])
+    extra += given.columns if given else ()
+    counted, read = (
+        [feature.name for feature in categorical],
+        tuple(dict.fromkeys(extra or source.roles)),
     )
+    plain = Request(read, len(features) + len(read), 8 * (len(features) + len(read)))
+    passes, reader = weights.open(chain.request_with(source, extra, counted) if chain else plain)
     bound = passes.most_rows if passes.blocks.exact and sample_weight is None else None
     least = max(12, min(200, size // (2 * groups)))
     inspector = _Inspector(
         chain,
+        (given.placed(passes, reader), distinct) if given else None,
         groups,
         Encoder(numeric, {}),
         categorical,
@@ -215,14 +260,18 @@ def inspect(
         bound,
         seed,
     )
-    counts, sizes, moments, levels, term_sums, strata = Rows(passes, reader).reduce(
-        inspector, "Inspecting"
-    )
+    watched_tallies, counts, sizes, moments, levels, term_sums, strata = Rows(
+        passes, reader
+    ).reduce(inspector, "Inspecting")
     if not counts[1:].any():
         raise DataError(f"The data has no rows that the model can use.{source.why_empty()}")
     strata = strata.trimmed()
     places, names, own_weights, values, numbers = strata.payload
-    if len(values) * values.shape[1] <= _MOST_DENSE and estimator._sparsity != "as given":
+    if (
+        len(values) * values.shape[1] <= _MOST_DENSE
+        and estimator
+        and estimator._sparsity != "as given"
+    ):
         values = dense(values)
     positions = passes.positions(places)
     if name is None:
@@ -238,13 +287,22 @@ def inspect(
         term_sums,
     )
     return Inspection(
-        estimator, *tallies, strata.groups, positions, names, own_weights, values, numbers
+        estimator,
+        *tallies,
+        strata.groups,
+        positions,
+        names,
+        own_weights,
+        values,
+        numbers,
+        names_of_clusters,
+        drift_from(model, watched_tallies),
     )
 
 
 def require_clusterer(model: Any, what: str) -> Any:
     """The model's last estimator, if it makes clusters."""
-    estimator = estimators_of(model)[-1]
+    estimator = estimators_of(model[-1:] if hasattr(model, "steps") else model)[-1]
     if not isinstance(estimator, Clusterer):
         raise TypeError(f"{what} needs a clustering, and got a {type(estimator).__name__}.")
     return estimator

@@ -11,8 +11,10 @@ from dunsup.data.select import FeatureColumn
 from dunsup.describe import figure
 from dunsup.engine.threads import in_slabs
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
+from dunsup.evaluate.labellings import is_model
 from dunsup.kernels.jit import Array
 from dunsup.kernels.ranks import quantiles
+from dunsup.steps import own_part
 
 #: How far from the whole, in its standard deviations, a cluster must be for that to be mentioned.
 _NOTABLE = 0.3
@@ -127,6 +129,10 @@ def profile_of(found: Inspection) -> pd.DataFrame:
         "share": sizes[shown] / sizes[-1],
         "distinguished_by": [phrases[group] for group in shown],
     }
+    if len(found.cluster_names):
+        table = {
+            "cluster_name": [[None, *found.cluster_names, None][group] for group in shown]
+        } | table
     if found.term_sums is not None:
         terms = top_terms(found)
         table["top_terms"] = [", ".join(terms[group]) for group in shown]
@@ -151,7 +157,7 @@ def profile(model: Any, data: Any, columns: Any = None, sample_weight: Any = Non
 
     Parameters
     ----------
-    model : fitted clusterer, or a Pipeline that ends in one
+    model : fitted clusterer or a Pipeline that ends in one; or labels, as an array or a column's name
     data : any input
     columns : names or globs, optional
         Features or not. By default, all but identifiers and the index.
@@ -174,6 +180,10 @@ def profile(model: Any, data: Any, columns: Any = None, sample_weight: Any = Non
     >>> table.loc[1, "distinguished_by"]
     'high sales (51 against 21.6); region is S (100% against 60%)'
     """
+    if not is_model(model):
+        found = inspect(None, as_source(data), 20_000, columns, None, sample_weight, labels=model)
+        table = profile_of(found).drop(columns="cluster_name")
+        return table.rename(index=dict(enumerate(found.cluster_names)))
     features = require_clusterer(model, "profile")._recipe.width
     size = int(np.clip(_MEDIAN_FLOATS // (features + 10), 5000, 50_000))
-    return profile_of(inspect(model, as_source(data), size, columns, None, sample_weight))
+    return profile_of(inspect(*own_part(model, data), size, columns, None, sample_weight))

@@ -1,18 +1,22 @@
 """Silhouettes (Rousseeuw 1987), in O(m²) time and O(m) memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dunsup.data.inputs import as_source
+from dunsup.data.select import names_in
 from dunsup.engine.threads import in_slabs
 from dunsup.errors import DataError, check_count
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
+from dunsup.evaluate.labellings import is_model
 from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import pooled
+from dunsup.kmeans.estimator import KMeans
 from dunsup.metric import FittedMetric
+from dunsup.steps import own_part
 
 
 @dataclass(frozen=True)
@@ -106,18 +110,21 @@ def silhouette(
     sample_size: int = 20_000,
     sample_weight: Any = None,
     random_state: int = 0,
+    **options: Any,
 ) -> Silhouette:
     """The silhouette of a clustering, with the model's own metric, in one pass.
 
     Parameters
     ----------
-    model : fitted clusterer, or a Pipeline that ends in one
+    model : fitted clusterer or a Pipeline that ends in one; or labels, as an array or a column's name
     data : any input
     sample_size : int
         Up to this many rows the result is exact. Above it, it comes from a sample in which
         every cluster, however small, has rows, and which is reweighted by the clusters' sizes.
     sample_weight : array or column name, optional
     random_state : int
+    **options
+        With labels: the shared parameters, such as `columns` and `scale`, for Euclidean distances.
 
     Examples
     --------
@@ -126,8 +133,22 @@ def silhouette(
     >>> du.silhouette(du.KMeans(2).fit(rows), rows)
     Silhouette(average=0.8997, standard_error=0)
     """
-    require_clusterer(model, "silhouette")
     size = check_count("sample_size", sample_size, 2)
-    return silhouette_of(
-        inspect(model, as_source(data), size, (), None, sample_weight, random_state)
+    if is_model(model):
+        if options:
+            raise TypeError(
+                f"A model has its own preparation, so {next(iter(options))} has no place here."
+            )
+        require_clusterer(model, "silhouette")
+        return silhouette_of(
+            inspect(*own_part(model, data), size, (), None, sample_weight, random_state)
+        )
+    source = as_source(data)
+    if isinstance(model, str):
+        options["exclude"] = [*names_in(options.get("exclude"), source), model]
+    space = KMeans(1, **options).fit(source, sample_weight=sample_weight)
+    found = inspect(space, source, size, (), None, sample_weight, random_state, model)
+    result, names = silhouette_of(found), dict(enumerate(found.cluster_names))
+    return replace(
+        result, by_cluster=result.by_cluster.rename(index=names), labels=result.labels.map(names)
     )

@@ -86,7 +86,7 @@ def packed(
         frame[:, :d].copy(),
     )
     rest = (_grouped(a) for a in (means, scales, peaks, precisions, np.log(tables)))
-    return Packed(*columns, _grouped(constants, -1e300), *rest)  # type: ignore[call-arg]
+    return Packed(*columns, _grouped(constants, -1e300), *rest)
 
 
 def incomplete_sums(rows: Array, weights: Array, model: Packed, k: int) -> Array:

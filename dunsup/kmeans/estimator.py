@@ -113,6 +113,10 @@ class KMeans(CenterClusterer):
     _example = "lake/ -k 6 --scale --missing drop --keep id --out segments"
     _purpose = "k-means puts each row with the nearest of a few average rows."
     _sweep = KMeansSweep
+    _by_cluster = ("cluster_sizes_", "cluster_centers_", "within_ss_")
+
+    def _as_chosen_by(self, earlier: Self) -> Self:
+        return self.set_params(init=earlier.cluster_centers_)
 
     def _check(self) -> None:
         if check_count("n_clusters", self.n_clusters) > MOST_CLUSTERS:
@@ -201,6 +205,8 @@ class KMeans(CenterClusterer):
         return StoppingRule(self.max_iter, tol, floor, not plain, self.tol)
 
     def _given_centers(self, training: Training) -> Array:
+        if self._previous:
+            return np.asarray(self._previous.points)
         recipe, given = training.recipe, self.init
         if isinstance(given, pd.DataFrame) and set(given.columns) == set(recipe.names):
             given = given[recipe.names]

@@ -1,7 +1,7 @@
 """What Gaussian mixtures and latent classes share: the search, its checks and its scores."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,7 @@ from dunsup.mixture.search import ModelSearch, first_sample_size, sample_size
 from dunsup.mixture.selection import selection_table
 from dunsup.mixture.space import space_for
 from dunsup.mixture.sweep import MixtureSweep
+from dunsup.monitoring.reference import Measure
 from dunsup.prepare.preparation import Preparation, Survey
 from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.training import Training
@@ -57,6 +58,7 @@ class MixtureClusterer(SoftClusterer):
 
     _size_parameter = "n_components"
     _own_sizes = range(1, 10)
+    _by_cluster: ClassVar[tuple[str, ...]] = ("cluster_sizes_", "weights_", "means_")
     _sweep = MixtureSweep
 
     def _sizes(self) -> list[int]:
@@ -131,6 +133,14 @@ class MixtureClusterer(SoftClusterer):
             None if is_plain else levels,
         )
 
+    def _as_chosen_by(self, earlier: Self) -> Self:
+        return self.set_params(n_components=earlier.n_components_, init="auto")
+
+    def _oddness(self) -> Measure:
+        model = self._model
+        is_typical = self._is_typical()[model.label_of_center]
+        return replace(model, constants=np.where(is_typical, model.constants, -1e299)).surprises
+
     def _with_size(self, k: int) -> Self:
         check_size_is_free(self.init)
         return super()._with_size(k)
@@ -172,10 +182,14 @@ class MixtureClusterer(SoftClusterer):
         else:
             rows = np.inf if first.complete else first.size
             viable = viable_among(candidates, len(points), search.n, space.guards.shape[-1])
-            search.screen(points, rows, viable)
+            if self._previous and viable:  # another start could win, and give other clusters
+                search = replace(search, init="given labels")
+                search.resume(points, rows, viable[0], self._previous.labels(points.values).clip(0))
+            else:
+                search.screen(points, rows, viable)
             search.conclude(sample, first_sample, reduce, viable)
             if not _winner(candidates, search):  # a regularised fit, with a warning, beats none
-                search = replace(search, strict=False)
+                search = replace(search, strict=False, init=init)
                 viable = [c for c in candidates if c.k == sizes[0] and c.bytes <= KEPT_BYTES][:1]
                 search.screen(points, rows, viable)
                 search.conclude(sample, first_sample, reduce, viable)

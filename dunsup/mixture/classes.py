@@ -92,6 +92,7 @@ class LatentClass(MixtureClusterer):
         n: n for n in ("_metric", "_probabilities", "_separation")
     }
     _may_copy_categories = False
+    _by_cluster = (*MixtureClusterer._by_cluster, "variances_", "_probabilities")
 
     def _check(self) -> None:
         super()._check()

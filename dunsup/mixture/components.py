@@ -65,6 +65,25 @@ class Components(Expect):
         """(n,)."""
         return self._results(rows)[0]
 
+    def surprises(self, rows: Array) -> Array:
+        """(n,) minus the log densities, with a usual value's part for each hole, so that all rows compare."""
+        if self.levels is None or self.tables is None:
+            return -self.log_densities(rows)
+        usual, owners = (
+            np.zeros(len(self.levels)),
+            np.repeat(np.arange(len(self.levels)), self.levels),
+        )
+        precisions = (
+            np.square(self.roots).sum(axis=1)
+            if self.roots.shape[2] > 1
+            else self.roots[:, :, 0] ** 2
+        )
+        usual[self.levels == 0] = np.log(2 * np.pi * np.e / precisions).mean(axis=0) / 2
+        usual -= np.bincount(owners, (self.tables * np.log(self.tables)).mean(axis=0), len(usual))
+        return np.asarray(
+            (np.isnan(rows) | ((rows < 0) & (self.levels > 0))) @ usual - self.log_densities(rows)
+        )
+
     def matches(self, rows: Array) -> tuple[Array, Array]:
         """(n,) labels, and (n,) the membership of that cluster."""
         _, labels, memberships = self._results(rows)

@@ -1,7 +1,7 @@
 """The GaussianMixture estimator."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -84,6 +84,11 @@ class GaussianMixture(MixtureClusterer):
     def _check(self) -> None:
         super()._check()
         models_named(self.covariance_type)
+
+    _by_cluster = (*MixtureClusterer._by_cluster, "_covariances")
+
+    def _as_chosen_by(self, earlier: Self) -> Self:
+        return super()._as_chosen_by(earlier).set_params(covariance_type=earlier.covariance_type_)
 
     def _models(self, d: int) -> list[Model]:
         return models_named(self.covariance_type, d)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -92,6 +93,32 @@ class Screening:
                 break
         return max(finished, key=self._merit)
 
+    def _start_from(
+        self, placed: Array, dummies: Any, weights: Array, labels: Array, k: int, diagonal: bool
+    ) -> Start:
+        found = starts.hard_start(placed, weights, labels, k, diagonal)
+        if dummies is None:
+            return found
+        members = csc_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
+        return starts.with_counts(found, self.space, (members @ dummies).toarray())
+
+    def resume(
+        self, points: WeightedRows, rows: float, candidate: Candidate, labels: Array
+    ) -> None:
+        """Fit one candidate from these labels alone."""
+        dummies = self.space.dummies(points.values) if self.space.level_count else None
+        start = self._start_from(
+            self.space.place(points.values),
+            dummies,
+            points.weights,
+            labels,
+            candidate.k,
+            candidate.model.is_diagonal,
+        )
+        candidate.record(
+            self._best_of(points, candidate, [start], max(self.tol, _EXACT_TOLERANCE)), rows
+        )
+
     def screen(self, points: WeightedRows, rows: float, candidates: Sequence[Candidate]) -> None:
         """Fit every candidate to `points`, which are `rows` rows, or infinitely many if all."""
         if not candidates:
@@ -113,11 +140,7 @@ class Screening:
                 labels = starts.with_outlying(views[0], weights, k, init, random)
             else:
                 labels = starts.partition(views[number % len(views)], weights, k, init, random)
-            found = starts.hard_start(placed, weights, labels, k, diagonal)
-            if dummies is None:
-                return found
-            members = csc_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
-            return starts.with_counts(found, self.space, (members @ dummies).toarray())
+            return self._start_from(placed, dummies, weights, labels, k, diagonal)
 
         def fit(points: WeightedRows, task: tuple[Candidate, list[Start]]) -> Run:
             return self._best_of(

@@ -91,6 +91,12 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
             )
         matrix = square_matrix(fitted_metric, draw.values, fitted_metric.points_of(draw))
         medoids = np.sort(pam.best_medoids(matrix, draw.weights, k, seed))
+        if self._previous:  # the most central row of each earlier cluster
+            members = self._previous.labels(draw.values)[:, None] == np.arange(k)
+            central = np.where(members, matrix @ (members * draw.weights[:, None]), np.inf).argmin(
+                axis=0
+            )
+            medoids = central if members.any(axis=0).all() else medoids
         state, steps, converged = fanny.solve(
             matrix, draw.weights, medoids, self.fuzziness, self.max_iter, self.tol
         )

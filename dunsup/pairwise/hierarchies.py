@@ -160,6 +160,16 @@ class Hierarchy(SampledClusterer):
         )
         other.cluster_sizes_ = other.cluster_sizes_.astype(self.cluster_sizes_.dtype)
         other.agreement_ = 1.0 if self.exact_ else np.nan  # it was measured for another cut
+        for name in "cluster_names_", "changes_":
+            vars(other).pop(name, None)
+        if "_reference" in vars(self):  # its means were those of the old clusters
+            means = self._reference.means
+            other._reference = replace(
+                self._reference,
+                means=(self.cluster_sizes_ / self.cluster_sizes_.sum() @ means)[None]
+                if len(means) > 1
+                else means,
+            )
         if hasattr(self, "choice_"):  # the count is now the caller's, and not the search's
             del other.choice_, other.choice_method_
             other.warnings_ = [text for text in self.warnings_ if "no clear clusters" not in text]

@@ -16,6 +16,7 @@ from dunsup.engine.merging import Together
 from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import check_count
 from dunsup.metric import FittedMetric
+from dunsup.monitoring.reference import Measure
 from dunsup.pairwise import pam
 from dunsup.pairwise.labelled_points import LabelledPoints, Tally
 from dunsup.pairwise.sampled import Drawn, SampledClusterer
@@ -69,6 +70,10 @@ class KMedoids(SampledClusterer, CenterClusterer):
     _example = "lake/ -k 6 --metric gower --keep id --out segments"
     _purpose = "k-medoids puts each row with the most alike of a few real, typical rows."
     _auto: ClassVar = (10_000, 2000, 5)
+    _by_cluster = ("cluster_sizes_", "medoids_", "medoid_indices_", "mean_distances_")
+
+    def _oddness(self) -> Measure:
+        return CenterClusterer._oddness(self)
 
     def _cell_bytes(self, n: int, d: int) -> int:
         return 4
@@ -79,6 +84,7 @@ class KMedoids(SampledClusterer, CenterClusterer):
 
     def _solve(self, fitted_metric: FittedMetric, draw: WeightedRows, seed: int) -> _Medoids:
         draw = draw.distinct(fitted_metric.factor)
+        start = self._previous and fitted_metric.closest(self._previous.points, draw.values)[0]
         found = pam.solve(
             fitted_metric,
             draw.values,
@@ -86,6 +92,7 @@ class KMedoids(SampledClusterer, CenterClusterer):
             draw.weights,
             self.n_clusters,
             seed,
+            start,
         )
         spare = np.repeat(found[0], self.n_clusters - len(found))
         return _medoids(fitted_metric, draw.take(np.append(np.sort(found), spare)))

@@ -25,9 +25,14 @@ def _seeds(matrix: Array, weights: Array, k: int, random: np.random.Generator) -
     return medoids
 
 
-def best_medoids(matrix: Array, weights: Array, k: int, seed: int) -> Array:
+def best_medoids(
+    matrix: Array, weights: Array, k: int, seed: int, start: Array | None = None
+) -> Array:
     """(k,) row numbers, or fewer if there are fewer rows: the best of as many starts as are cheap."""
     n, weights = len(matrix), frozen(weights)
+    if start is not None and len(set(start.tolist()) - {-1}) == k:  # of an earlier model
+        swap_medoids(matrix, weights, medoids := start.astype(np.intp))
+        return medoids
 
     def run(number: int) -> tuple[float, Array]:
         medoids = _seeds(matrix, weights, min(k, n), np.random.default_rng([seed, number]))
@@ -43,13 +48,19 @@ def best_medoids(matrix: Array, weights: Array, k: int, seed: int) -> Array:
 
 
 def solve(
-    fitted_metric: FittedMetric, rows: Array, points: Array, weights: Array, k: int, seed: int
+    fitted_metric: FittedMetric,
+    rows: Array,
+    points: Array,
+    weights: Array,
+    k: int,
+    seed: int,
+    start: Array | None = None,
 ) -> Array:
     """The medoids of these rows, as row numbers."""
     # Single precision halves the memory and the time. Reported costs never come from it.
     spread = np.abs(fitted_metric.between(rows[:1], points, 1.0)).max() if len(rows) > 3000 else 0
     dtype = np.float32 if 1e-20 < spread < 1e20 else np.float64
-    return best_medoids(square_matrix(fitted_metric, rows, points, dtype), weights, k, seed)
+    return best_medoids(square_matrix(fitted_metric, rows, points, dtype), weights, k, seed, start)
 
 
 def recentred(

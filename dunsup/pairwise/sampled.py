@@ -1,7 +1,8 @@
 """Sample, solve, assign: the fit that the tree, medoid and fuzzy estimators share."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.spatial.distance import squareform
@@ -11,9 +12,11 @@ from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.engine.weighted_rows import WeightedRows, draws_from
 from dunsup.errors import DataError, check_count, listed
+from dunsup.kernels.jit import Array
 from dunsup.kernels.memory import joined
 from dunsup.kernels.sparse_distances import SPARSE_METRICS
 from dunsup.metric import FittedMetric
+from dunsup.monitoring.reference import Measure
 from dunsup.pairwise.agreement import agreements
 from dunsup.pairwise.matrices import SMALLER_SAMPLE, check_fits, incomparable_pairs
 from dunsup.pairwise.metrics import (
@@ -34,6 +37,9 @@ from dunsup.rare import RareRows
 MOST_SAMPLE_ROWS = 100_000
 #: The rows on which draws are compared and medoids refined, within 128 MB.
 _POOL_ROWS, _POOL_FLOATS = 20_000, 1 << 24
+
+#: An outlier is far from its fourth nearest of this many sampled rows.
+_NEIGHBOUR, _NEIGHBOUR_POOL = 3, 128
 
 SAMPLING_PARAMETERS = """\
 metric : str or Gower
@@ -226,6 +232,24 @@ class SampledClusterer(Clusterer):
             "agreement_": 1.0 if drawn.exact else float(scores.mean()),
         }
 
+    def _as_chosen_by(self, earlier: Self) -> Self:
+        if metric_name(self.metric) == "precomputed":
+            raise ValueError(
+                "A precomputed matrix does not say which rows are like the earlier ones. Use fit."
+            )
+        return self
+
+    def _oddness(self) -> Measure:
+        """The distance to a near one of some sampled rows, but not the nearest, which can be the row itself."""
+        model = self._model
+        masses = model.shares.sum(axis=1) if hasattr(model, "shares") else model.masses
+        keys = np.random.default_rng(0).exponential(size=len(masses)) / np.maximum(masses, 1e-300)
+        return partial(
+            _neighbour_distances,
+            model.fitted_metric,
+            model.points[np.sort(keys.argsort()[:_NEIGHBOUR_POOL])],
+        )
+
     def _size_table(self) -> Any:
         return (
             super()._size_table().assign(sample_size=len(self.sample_), agreement=self.agreement_)
@@ -255,6 +279,14 @@ class SampledClusterer(Clusterer):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = isinstance(self.metric, str) and self.metric == "precomputed"
         return tags
+
+
+def _neighbour_distances(fitted_metric: FittedMetric, points: Array, rows: Array) -> Array:
+    rank = min(_NEIGHBOUR, len(points) - 1)
+    slabs = (
+        fitted_metric.between(rows[i : i + 4096], points, 1.0) for i in range(0, len(rows), 4096)
+    )
+    return np.concatenate([np.partition(slab, rank, axis=1)[:, rank] for slab in slabs])
 
 
 def _pool_size(drawn: int, width: int) -> int:

@@ -3,7 +3,7 @@
 import numbers
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,12 @@ from dunsup.data.inputs import as_source
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.merging import merge_all
 from dunsup.engine.resources import require_memory
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DataError, check_choice, check_count
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.kernels.sparse_linear import TABLE_LANES, table_of
+from dunsup.monitoring.reference import Measure
 from dunsup.pca import incomplete, randomized, tsqr, validation
 from dunsup.pca.projection import Projection
 from dunsup.prepare.preparation import Needs, Preparation, Survey
@@ -25,6 +27,7 @@ from dunsup.prepare.recipe import Recipe
 from dunsup.prepare.sparsity import Sparsity
 from dunsup.prepare.statistics import with_scales
 from dunsup.prepare.training import Training
+from dunsup.previous import Previous
 from dunsup.scoring.chain import Chain, ResultColumns, Step, numbered
 from dunsup.scoring.results import row_results
 
@@ -43,6 +46,13 @@ _FIRST_GUESS = 16
 _MOST_PASSES = 40
 #: A table for a reader has at most this many features.
 _MOST_LISTED = 200
+
+
+class Limits(NamedTuple):
+    """The control limits of a PCA."""
+
+    t2: float
+    reconstruction_error: float
 
 
 @dataclass(repr=False, eq=False)
@@ -377,6 +387,56 @@ class ComponentTransformer(Transformer):
     def reconstruction_error(self, X: Any) -> Any:
         """Each row's squared distance from its reconstruction, of shape (rows,), after scaling."""
         return self._rows(X, self._fitted_model.errors, ResultColumns("reconstruction_error"))
+
+    def hotelling_t2(self, X: Any) -> Any:
+        """Each row's squared scores over their variances, summed, of shape (rows,). Lazy for lazy input."""
+        return self._rows(X, self._measures()["t2"], ResultColumns("hotelling_t2"))
+
+    def limits(self, level: float = 0.99) -> Limits:
+        """The values of `hotelling_t2` and `reconstruction_error` that this share of the training rows stay under.
+
+        They are quantiles, so they hold for data that is not Gaussian too.
+
+        Examples
+        --------
+        >>> import dunsup as du, numpy as np
+        >>> rows = np.random.default_rng(0).normal(size=(1000, 4))
+        >>> pca = du.PCA(2).fit(rows)
+        >>> int((pca.hotelling_t2(rows) > pca.limits(0.9905).t2).sum())
+        10
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
+        reference = self._require_reference("limits")
+        return Limits(reference.quantile("t2", level), reference.quantile("residual", level))
+
+    def _measures(self) -> dict[str, Measure]:
+        model, variance = self._fitted_model, self.explained_variance_
+        whole = variance.sum() / (self.explained_variance_ratio_.sum() or 1)
+        weights = model.spread**2 * reciprocal(variance * (variance > 1e-20 * whole))
+        # As in probabilistic PCA, the directions that are left share what variance is left.
+        left = max(
+            (whole - variance.sum()) / max(len(model.mean) - len(variance), 1),
+            1e-12 * whole,
+            1e-300,
+        )
+        return {
+            "t2": partial(model.weighted_squares, weights),
+            "residual": model.errors,
+            "oddness": partial(model.oddness, weights, 1 / left),
+        }
+
+    def _oddness(self) -> Measure:
+        return self._measures()["oddness"]
+
+    def _continue(self, previous: Previous, rows: WeightedRows, training: Training) -> None:
+        old = previous.carried(previous.estimator.components_)[: self.n_components_]
+        signs = np.ones(self.n_components_)
+        signs[: len(old)] = np.where(
+            np.einsum("ij,ij->i", old, self.components_[: len(old)]) < 0, -1, 1
+        )
+        self.components_: Array = self.components_ * signs[:, None]
+        self._model: Projection = replace(self._model, components=self.components_)
 
     def summary(self) -> pd.DataFrame:
         """The importance of the components, of shape (3, components), as in R."""

@@ -7,10 +7,10 @@ import numpy as np
 
 from dunsup.kernels.columns import all_finite, reciprocal
 from dunsup.kernels.incomplete import Packed, completed
+from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.linear import centred_dot
 from dunsup.kernels.sparse import SparseRows
-from dunsup.kernels.sparse_distances import SparseCenters
 from dunsup.kernels.sparse_linear import sparse_dot, table_of
 from dunsup.pca.incomplete import gaussian
 from dunsup.stored import stored
@@ -72,11 +72,28 @@ class Projection:
                 else self
             )
             scores = unwhitened.scores(rows.astype(float))
-            squares = SparseCenters(self.mean[None], self.factor).squares(rows)[1]
+            squares = self._center.squares(rows)[1]
             return np.asarray((squares - np.einsum("ij,ij->i", scores, scores)).clip(0))
         centred = (self.completed(rows) - self.mean) * self.factor
         centred -= centred @ self.components.T @ self.components
         return np.asarray(np.einsum("ij,ij->i", centred, centred))
+
+    def weighted_squares(self, weights: Array, rows: Array) -> Array:
+        """(n,) sums of the squared scores."""
+        return np.asarray(np.square(self.scores(rows), dtype=float) @ weights)
+
+    def oddness(self, weights: Array, residual_weight: float, rows: Array) -> Array:
+        """(n,) those, and the errors, which come from the rows' lengths."""
+        rows = self.completed(rows)
+        squares = np.square(self.scores(rows), dtype=float)
+        if len(self.components) == len(self.mean):
+            return np.asarray(squares @ weights)
+        errors = self._center.squares(rows)[1] - squares @ self.spread**2
+        return np.asarray(squares @ weights + errors.clip(0) * residual_weight)
+
+    @cached_property
+    def _center(self) -> CenterIndex:
+        return CenterIndex(self.mean[None], self.factor)
 
     def rows(self, scores: Array) -> Array:
         """(n, d) the cleaned rows that have these scores."""

@@ -6,6 +6,7 @@
 'Component'
 """
 
+from dunsup.plot.changes import comparison, control
 from dunsup.plot.components import biplot, boxplot, levels, loadings, scree
 from dunsup.plot.quality import bic, choice, silhouette
 from dunsup.plot.rows import centers, clusters, pairs, probabilities
@@ -19,6 +20,8 @@ __all__ = [
     "centers",
     "choice",
     "clusters",
+    "comparison",
+    "control",
     "dendrogram",
     "ellipses",
     "levels",

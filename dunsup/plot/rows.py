@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from dunsup.base import estimators_of
 from dunsup.describe import figure as number
+from dunsup.describe import titles
 from dunsup.evaluate.inspection import Inspection, require_clusterer
 from dunsup.evaluate.profiles import contrasts, means_and_spreads
 from dunsup.pca.estimator import PCA
@@ -39,6 +40,8 @@ def clusters(model: Any, data: Any = None, labels: str | None = None, ax: Any = 
             "linewidth": 1.8,
         }
         ax.text(*spot, str(cluster), ha="center", va="center", weight="bold", size=9, bbox=ring)
+    if "cluster_names_" in vars(estimator):
+        style.cluster_legend(figure, titles(estimator))
     ax.set(xlabel=plane.labels[0], ylabel=plane.labels[1])
     if not plane.labels[1]:
         ax.set(yticks=[], ylim=(-3, 3))
@@ -81,7 +84,7 @@ def pairs(model: Any, data: Any = None, columns: Any = None, top: int = 6) -> Fi
         ax.set_xlabel(text(found.numeric[shown[j]].name, 20) if i == count - 1 else "", size=9)
         ax.set_ylabel(text(found.numeric[shown[i]].name, 20) if j == 0 and i else "", size=9)
     if len(found.sizes) > 2:
-        style.cluster_legend(figure, len(found.sizes) - 1)
+        style.cluster_legend(figure, titles(found.estimator))
     return figure
 
 
@@ -109,10 +112,9 @@ def centers(
         scores = gaps / np.sqrt(np.average(gaps**2, 0, sizes) + 1e-300)
         strength = np.average(gaps**2, 0, sizes) * estimator._recipe.factor**2
     else:
-        recipe = estimators_of(model)[0]._recipe
-        found = style.sample_of(
-            model, data, columns=list(recipe.inputs) if columns is None else columns
-        )
+        if columns is None and not isinstance(data, Inspection):
+            columns = list(estimators_of(model)[0]._recipe.inputs)
+        found = style.sample_of(model, data, columns=columns)
         plain = plain_numbers(found)
         names, sizes, unit = [found.numeric[j].name for j in plain], found.sizes[1:], "of all rows"
         means, scores = means_and_spreads(found)[0][1:-1, plain], contrasts(found)[1:, plain]
@@ -137,7 +139,10 @@ def centers(
             in_layout=False,
         )
     ax.set_xticks(
-        range(0, k, k // 40 + 1), map(str, range(0, k, k // 40 + 1)), size=9 if k < 20 else 7
+        range(0, k, k // 40 + 1),
+        [text(name, 16) for name in titles(estimator)[:: k // 40 + 1]],
+        size=9 if k < 20 else 7,
+        rotation=30 * ("cluster_names_" in vars(estimator)),
     )
     ax.set_yticks(range(len(shown)), [text(names[j]) for j in shown])
     ax.set(

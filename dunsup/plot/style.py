@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from dunsup.base import estimators_of
-from dunsup.data.inputs import as_source
 from dunsup.evaluate.inspection import Inspection, inspect
 from dunsup.kernels.jit import Array
+from dunsup.steps import own_part
 
 #: Okabe and Ito's colours, which stay apart for colour-blind readers. Markers tell later rounds.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#C9B800", "#333333"]
@@ -101,14 +101,14 @@ def name_points(ax: Any, points: Array, names: Sequence[object] | Array) -> None
         )
 
 
-def cluster_legend(figure: Any, count: int) -> None:
+def cluster_legend(figure: Any, names: Sequence[str]) -> None:
     """A key to the clusters' colours, beside the axes."""
     keys = [
         Line2D([], [], color=colour(c), marker=marker(c), linestyle="")
-        for c in range(min(count, LOOKS))
+        for c in range(min(len(names), LOOKS))
     ]
     options = {"title": "Cluster", "frameon": False, "ncols": 1 + (len(keys) - 1) // 24}
-    figure.legend(keys, map(str, range(len(keys))), loc="outside right upper", **options)
+    figure.legend(keys, map(text, names[: len(keys)]), loc="outside right upper", **options)
 
 
 def having(model: Any, attribute: str, what: str) -> Any:
@@ -124,10 +124,10 @@ def sample_of(model: Any, data: Any, labels: str | None = None, columns: Any = (
     if isinstance(data, Inspection):
         return data
     if data is None:
-        data = getattr(estimators_of(model)[0], "sample_", None)
+        data = getattr(model[0] if hasattr(model, "steps") else model, "sample_", None)
     if data is None:
         raise TypeError("This plot shows rows, so it needs the data as well as the model.")
-    return inspect(model, as_source(data), _SAMPLE_ROWS, columns, labels)
+    return inspect(*own_part(model, data), _SAMPLE_ROWS, columns, labels)
 
 
 def assigned(found: Inspection) -> tuple[Array, Array, Array]:

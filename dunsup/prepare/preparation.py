@@ -14,7 +14,7 @@ from dunsup.engine.batch import Batch
 from dunsup.engine.merging import Summariser
 from dunsup.engine.passes import Passes
 from dunsup.engine.rows import Rows
-from dunsup.engine.sampling import uniform_sampler
+from dunsup.engine.sampling import Sampler, uniform_sampler
 from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
@@ -33,7 +33,7 @@ from dunsup.prepare.sparsity import (
     keeps_levels,
     reads_sparse,
 )
-from dunsup.prepare.training import Training
+from dunsup.prepare.training import Training, reference_size
 from dunsup.prepare.weights import Weights
 
 #: The sample for `clip`: exact up to a million rows, and within this many floats on wide data.
@@ -72,6 +72,7 @@ class Survey:
     sample_size: int = 0  # of the first sample that it will ask for
     cache: bool = True  # whether more passes will follow
     compares_units: bool = True  # whether one column's units could decide the result
+    keeps_reference: bool = False  # whether a model will be made, which needs a sample in any case
 
 
 @dataclass(frozen=True)
@@ -298,6 +299,19 @@ class Preparation:
         most, sampler = passes.most_rows, None
         if size and most is not None and (most <= size or not self.weighted):
             sampler = uniform_sampler(size, most, most, self.seed)
+        if not size and survey.keeps_reference:
+            size = reference_size(self._request.width)
+            is_known = (
+                most is not None
+                and passes.blocks.exact
+                and not self.weighted
+                and recipe.missing != "drop"
+            )
+            sampler = (
+                uniform_sampler(size, most or 0, most or 0, self.seed)
+                if is_known
+                else Sampler(np.inf, size, self.seed)
+            )
         try:
             surveyor = _Surveyor(survey.extra_summary, sampler)
             seen, missing, weightless, extra, pieces = rows.reduce(surveyor, label)

@@ -16,6 +16,7 @@ from dunsup.engine.batch import RowBuffer
 from dunsup.engine.passes import Passes
 from dunsup.engine.rows import Rows
 from dunsup.engine.sampling import Sample, Sampler, uniform_sampler
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import DunsupWarning
 from dunsup.kernels.jit import Array
 from dunsup.prepare.binding import Binding
@@ -25,6 +26,11 @@ from dunsup.prepare.recipe import Recipe
 
 #: A sample from the first pass serves in place of a new one if it has this share of the rows asked for.
 _NEARLY = 0.75
+
+
+def reference_size(width: int) -> int:
+    """The rows behind a model's reference: enough to place its 99th percentile, within 8 MB."""
+    return min(10_000, max(1000, (1 << 20) // width))
 
 
 @dataclass
@@ -84,6 +90,11 @@ class Training:
             sampler = uniform_sampler(size, seen.rows, seen.weight, self.seed)
             sample = self.latest_sample = self.draw(sampler)
         return sample.head(size)
+
+    def reference_rows(self) -> WeightedRows:
+        """Rows that stand for all, from the fit's own sample."""
+        size = reference_size(self.binding.request().width)
+        return (self.latest_sample or self.sample(size)).head(size).rows
 
     def original_rows(self, positions: Array, cleaned: Array) -> pd.DataFrame:
         """The feature columns, as the input has them, of the `cleaned` rows at sorted positions.

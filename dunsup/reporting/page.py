@@ -1,6 +1,7 @@
 """`report`: one self-contained HTML file."""
 
 import base64
+import html
 import io
 import os
 import warnings
@@ -15,23 +16,36 @@ import pandas as pd
 
 from dunsup import plot
 from dunsup.base import Clusterer, estimators_of
-from dunsup.data.inputs import as_source
 from dunsup.data.lineage import check_apart
 from dunsup.data.source import Source
 from dunsup.data.storage import write_whole
-from dunsup.describe import as_text, figure, percentage, tables
+from dunsup.describe import as_text, figure, percentage, tables, titles
+from dunsup.engine.batch import Batch
 from dunsup.errors import listed
 from dunsup.evaluate.inspection import Inspection, inspect
 from dunsup.evaluate.profiles import distinctions, profile_of
 from dunsup.evaluate.silhouettes import silhouette_of
+from dunsup.groups.estimator import PerGroup, rows_by_group
 from dunsup.pca.base import ComponentTransformer
 from dunsup.plot import style
 from dunsup.plot.rows import plain_numbers
+from dunsup.prepare.moments import moments
 from dunsup.reporting import wording
+from dunsup.steps import own_part
 from dunsup.version import __version__
 
-_SAMPLE_ROWS = 4000
+_SAMPLE_ROWS, _MOST_DRIFTING = 4000, 8
 _MOST_CLUSTERS, _MOST_CELLS = 100, (200, 40)
+
+
+class Page(str):
+    """The text of a report."""
+
+    def __repr__(self) -> str:
+        return f"<a dunsup report of {len(self):,} characters>"
+
+    def _repr_html_(self) -> str:
+        return f'<iframe sandbox srcdoc="{html.escape(self)}" style="width:100%;height:80vh;border:0"></iframe>'
 
 
 class Picture(NamedTuple):
@@ -81,6 +95,7 @@ def _own_pictures(estimator: Any, captions: dict[str, str]) -> list[Picture]:
 
 def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
     sizes, total = found.sizes[1:], found.sizes[1:].sum()
+    names = titles(estimator)
     stories = zip(range(_MOST_CLUSTERS), sizes, distinctions(found)[1:], strict=False)
     pictures = [
         _picture(
@@ -107,7 +122,7 @@ def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
     section = {
         "stories": [
             (
-                c,
+                names[c],
                 style.colour(c),
                 figure(round(size) if size % 1 == 0 else size),
                 percentage(size / total),
@@ -141,13 +156,13 @@ def _profile_table(found: Inspection) -> pd.DataFrame:
 def report(
     model: Any,
     data: Any,
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | None = None,
     title: str | None = None,
     columns: Any = None,
     sample_weight: Any = None,
     storage_options: dict[str, Any] | None = None,
-) -> None:
-    """Write one HTML file, which needs no network, on a model and how it divides `data`.
+) -> Page:
+    """One HTML page, which needs no network, on a model, how it divides `data`, and any drift.
 
     It reads the data once. The file shows averages and common values of `columns`, and a
     medoid's own values, so share it as you would share those.
@@ -156,7 +171,8 @@ def report(
     ----------
     model : fitted estimator, or a Pipeline of them
     data : any input
-    path : file or URL
+    path : file or URL, optional
+        Where to write it. The result is its text in any case, which a notebook shows as the page.
     title : str, optional
     columns : names or globs, optional
         The columns that describe the clusters. By default, all but identifiers and the index.
@@ -168,17 +184,18 @@ def report(
     >>> import dunsup as du, tempfile
     >>> rows = [[0, 1], [1, 0], [9, 9], [8, 9]]
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     du.report(du.KMeans(2).fit(rows), rows, f"{folder}/report.html")
+    ...     page = du.report(du.KMeans(2).fit(rows), rows, f"{folder}/report.html")
     """
-    source, url = as_source(data), os.fspath(path)
-    check_apart(
-        url, [place for place in source.locations() if url.endswith(place.rpartition("/")[2])]
-    )
-    write_whole(
-        url,
-        rendered(model, source, title, columns, sample_weight),
-        storage_options or source.options_for(url),
-    )
+    model, source = own_part(model, data)
+    url = None if path is None else os.fspath(path)
+    if url is not None:
+        check_apart(
+            url, [place for place in source.locations() if url.endswith(place.rpartition("/")[2])]
+        )
+    content = rendered(model, source, title, columns, sample_weight)
+    if url is not None:
+        write_whole(url, content, storage_options or source.options_for(url))
+    return Page(content.decode())
 
 
 @cache
@@ -188,17 +205,83 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
+def _explained(found: Inspection) -> str:
+    """The share of these rows' own variance that the components or the clusters' means account for."""
+    rows, estimator = found.groups > 0, found.estimator
+    values, weights, groups = found.values[rows], found.weights[rows], found.groups[rows]
+    is_clustering = isinstance(estimator, Clusterer)
+    if is_clustering and estimator._fitted_metric().name != "euclidean":
+        return ""
+
+    def squares(own: Any) -> float:
+        seen = moments(Batch(values[own], weights[own]))
+        return float(seen.squares @ estimator._recipe.factor**2) if seen else 0.0
+
+    if is_clustering:
+        left = sum(squares(groups == group) for group in np.unique(groups))
+    else:
+        left = weights @ estimator._model.errors(values)
+    whole = squares(groups > 0)
+    is_comparable = (
+        whole
+        and getattr(estimator, "center", True) is True
+        and found.complete | (len(found.sizes) <= _MOST_CLUSTERS)
+    )
+    return (
+        "about " * (not found.complete) + percentage(max(1 - left / whole, 0))
+        if is_comparable
+        else ""
+    )
+
+
+def _of_groups(model: PerGroup, source: Source, title: str | None) -> bytes:
+    counts = rows_by_group(model, source)
+    first, fitted = next(iter(model.models_.values())), model.models_.values()
+    unassigned = counts[[key not in model.models_ for key in counts.index]].sum()
+    listing = counts.to_frame("rows").assign(
+        has_model=[key in model.models_ for key in counts.index]
+    )
+    details = {"The groups in this data": listing, "Each group's model": model.summary()}
+    return (
+        _template()
+        .render(
+            title=title
+            or f"{len(fitted):,} models, by {listed(model.by_)}, in {counts.sum():,} rows",
+            source=source.description,
+            methods=[
+                wording.method(first),
+                f"Each group has a model of its own, and {unassigned:,} row(s) are in a group with none.",
+            ],
+            fitted=sum(each.n_samples_ for each in fitted),
+            dropped=sum(each.n_dropped_ for each in fitted),
+            inputs=listed(first._recipe.inputs, 40),
+            preparation=wording.preparation(first),
+            warnings=model.warnings_,
+            details={
+                caption: as_text(table.iloc[: _MOST_CELLS[0], : _MOST_CELLS[1]])
+                for caption, table in details.items()
+            },
+            version=__version__,
+        )
+        .encode(errors="replace")
+    )
+
+
 def rendered(
     model: Any, source: Source, title: str | None, columns: Any, sample_weight: Any
 ) -> bytes:
     """The content of a report."""
+    if isinstance(model, PerGroup):
+        return _of_groups(model, source, title)
     estimators = estimators_of(model)
     first, last = estimators[0], estimators[-1]
     is_clustering = isinstance(last, Clusterer)
     size = min(
         _SAMPLE_ROWS, max(500, (1 << 22) // last._recipe.width, 2000 * bool(source.matrix_entries))
     )
-    found = inspect(model, source, size, columns if is_clustering else (), None, sample_weight)
+    found = inspect(
+        model, source, size, columns if is_clustering else (), None, sample_weight, watch=True
+    )
     pca = next((each for each in estimators if isinstance(each, ComponentTransformer)), None)
     details = {
         caption: as_text(table.iloc[: _MOST_CELLS[0], : _MOST_CELLS[1]])
@@ -220,6 +303,14 @@ def rendered(
         inputs=listed(first._recipe.inputs, 40),
         preparation=wording.preparation(first),
         remarks=last._remarks(),
+        drift=found.drift
+        and {
+            "verdict": str(found.drift),
+            "drifted": found.drift.drifted,
+            "outliers": percentage(found.drift.outlier_share),
+            "table": as_text(found.drift.by_feature.head(_MOST_DRIFTING).round(3)),
+        },
+        explained=_explained(found),
         warnings=[message for each in estimators for message in each.warnings_],
         why=wording.why(last),
         count=f"{count:,} {noun}",

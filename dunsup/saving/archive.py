@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
+from sklearn.utils.validation import check_is_fitted
 
 from dunsup.base import estimators_of
 from dunsup.data.commits import MODEL, ROWS, finish_commits_in
 from dunsup.data.storage import locate, shown, write_whole
 from dunsup.errors import ModelFileError
+from dunsup.groups.estimator import PerGroup
 from dunsup.kernels.jit import Array
 from dunsup.saving.codec import decode, encode
 from dunsup.saving.migrations import migrated
@@ -48,7 +50,7 @@ def save(
 
 def packed(model: Any) -> bytes:
     """The content of a model's file."""
-    estimators_of(model)
+    _estimators_in(model)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
 
@@ -65,6 +67,13 @@ def packed(model: Any) -> bytes:
         add(_HEADER, json.dumps(header | {"model": encode(model, keep)}, allow_nan=False).encode())
         _check_size(archive, "The model")
     return buffer.getvalue()
+
+
+def _estimators_in(model: Any) -> list[Any]:
+    if not isinstance(model, PerGroup):
+        return estimators_of(model)
+    check_is_fitted(model)
+    return [each for own in model.models_.values() for each in estimators_of(own)]
 
 
 def _check_size(archive: zipfile.ZipFile, what: str) -> None:
@@ -147,6 +156,6 @@ def _unpacked(archive: zipfile.ZipFile, name: str) -> Any:
         return _array(archive, unread.pop(member))
 
     model = decode(migrated(header["model"], header["format_version"]), fetch)
-    for estimator in estimators_of(model):
+    for estimator in _estimators_in(model):
         estimator._check_loaded()
     return model

@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow as pa
 
 import dunsup
-from dunsup.base import Estimator
 from dunsup.data.conversion import storable_frame
 from dunsup.data.source import label_name
 from dunsup.kernels.jit import Array
@@ -113,6 +112,6 @@ def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:
     cls = _class(tree["type"])
     fields = LAYOUTS[cls].fields or {}
     value = cls(**{fields.get(k, k): decode(item, fetch) for k, item in tree["fields"].items()})
-    if isinstance(value, Estimator):
+    if "state" in tree:
         value._restore({key: decode(item, fetch) for key, item in tree["state"].items()})
     return value

@@ -17,7 +17,7 @@ from dunsup.data.select import features_of, match_columns
 from dunsup.data.source import Chunk, Opener, Source, as_table
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
-from dunsup.scoring.chain import Chain, Step
+from dunsup.scoring.chain import Chain
 from dunsup.scoring.results import Unique, in_memory, joined_results, lazy_frame
 
 
@@ -26,14 +26,14 @@ class Attachment:
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        chain: Chain,
         source: Source,
         keep: Any,
         prefix: str,
         vector: str | None,
         also: Sequence[str] = (),
     ) -> None:
-        self.chain = Chain(steps, source)
+        self.chain = chain
         self.kept = (
             _others(self.chain, source) if keep is None else match_columns(source, keep, "keep")
         )
@@ -64,7 +64,8 @@ class Attachment:
                 columns[names[0]] = packed.cast(pa.list_(packed.type.value_type))
             else:
                 rows = np.ascontiguousarray(values.reshape(len(values), len(names)).T)
-                columns.update(zip(names, map(pa.array, rows), strict=True))
+                text = pa.string() if values.dtype == object else None
+                columns.update(zip(names, (pa.array(row, text) for row in rows), strict=True))
         return columns
 
     def empty_results(self) -> dict[str, pa.Array]:
@@ -87,9 +88,9 @@ class AttachedTables:
         types |= {name: values.type for name, values in attachment.empty_results().items()}
         self.schema = pa.schema((name, stored_type(type_)) for name, type_ in types.items())
 
-    def __call__(self, chunk: Chunk) -> pa.Table:
+    def __call__(self, chunk: Chunk, watched: list[Any] | None = None) -> pa.Table:
         kept, columns = self.attachment.kept, []
-        results = self.attachment.result_columns(self.attachment.chain(chunk))
+        results = self.attachment.result_columns(self.attachment.chain(chunk, watched))
         table = as_table(chunk, self.request.columns) if kept else results
         for name, type_ in zip(self.schema.names, self.schema.types, strict=True):
             values = results[name] if name in results else table[name]
@@ -109,7 +110,7 @@ def _others(chain: Chain, source: Source) -> list[str]:
     return [
         column
         for column in source.roles
-        if (column not in chain.columns and column != source.matrix_column)
+        if (column not in chain.features_read and column != source.matrix_column)
         or (
             kind_of(source.type_of(column)) == "struct"
             and not all(feature.name in features for feature in features_of(source, column))
@@ -135,7 +136,10 @@ def _to_pandas(kept: dict[str, Any], results: dict[str, Any], index: Any) -> pd.
         columns[name] = values.to_pandas(types_mapper=_pandas_type).array
     for name, values in results.items():
         is_list = pa.types.is_list(values.type)
-        columns[name] = pd.arrays.ArrowExtensionArray(values) if is_list else np.array(values)
+        if is_text(values.type):
+            columns[name] = values.to_pandas().array
+        else:
+            columns[name] = pd.arrays.ArrowExtensionArray(values) if is_list else np.array(values)
     return pd.DataFrame(columns, index=index, copy=False)
 
 

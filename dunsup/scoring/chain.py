@@ -14,7 +14,7 @@ from dunsup.data.source import Chunk, Request, Source, as_table
 from dunsup.kernels.jit import Array
 from dunsup.kernels.sparse import SparseRows, stacked
 from dunsup.prepare.binding import Binding, bind
-from dunsup.prepare.recipe import DROPPED, Recipe
+from dunsup.prepare.recipe import DROPPED, Cleaned, Recipe
 from dunsup.prepare.sparsity import Sparsity
 
 
@@ -56,6 +56,7 @@ class Step:
     function: Callable[[Array], Any]
     outputs: tuple[ResultColumns, ...]
     sparsity: Sparsity = "never"  # when the function takes sparse rows
+    watch: Callable[[Cleaned, int], Any] | None = None  # summarises the cleaned rows of so many
 
 
 class Chain:
@@ -78,7 +79,7 @@ class Chain:
             [before.outputs[0].columns.index(name) for name in binding.encoder.columns]
             for before, binding in zip(steps, self._bindings[1:], strict=False)
         ]
-        self.columns = self._bindings[0].encoder.columns
+        self.columns = self.features_read = self._bindings[0].encoder.columns
 
     @property
     def features(self) -> Container[str]:
@@ -116,20 +117,33 @@ class Chain:
         columns = tuple(dict.fromkeys([*request.columns, *others]))
         categories = request.categories - set(others) | set(counted)
         return Request(
-            columns, request.width + more, request.row_bytes + 8 * more, frozenset(categories)
+            columns,
+            request.width + more,
+            request.row_bytes + 8 * more,
+            frozenset(categories),
+            request.summary_rows,
         )
 
-    def __call__(self, chunk: Chunk) -> list[Array]:
+    def __call__(self, chunk: Chunk, watched: list[Any] | None = None) -> list[Array]:
+        """The last step's outputs. `watched` gets a tuple with what each step's `watch` found."""
+        seen: list[Any] | None = None if watched is None else []
         if chunk.shape[1] > (width := len(self.columns)):
             chunk = (
                 chunk[:, :width] if isinstance(chunk, np.ndarray) else chunk.select(range(width))
             )
-        results = _apply(self._steps[0], self._bindings[0], chunk)
+        results = _apply(self._steps[0], self._bindings[0], chunk, seen)
         for step, binding, picks in zip(
             self._steps[1:], self._bindings[1:], self._picks, strict=True
         ):
-            results = _apply(step, binding, results[0].take(picks, axis=1))
+            results = _apply(step, binding, results[0].take(picks, axis=1), seen)
+        if watched is not None and seen:
+            watched.append(tuple(seen))
         return results
+
+
+def blank(shape: tuple[int, ...], dtype: Any) -> Array:
+    """The results of rows that have none."""
+    return np.full(shape, {"f": DROPPED, "O": None}.get(np.dtype(dtype).kind, -1), dtype)
 
 
 def _floats_in(type_: pa.DataType) -> int:
@@ -139,10 +153,12 @@ def _floats_in(type_: pa.DataType) -> int:
     return getattr(type_, "list_size", 4 if kind_of(type_) == "category" else 64)
 
 
-def _apply(step: Step, binding: Binding, chunk: Chunk) -> list[Array]:
-    values, usable_rows, missing = binding.clean(chunk)
+def _apply(step: Step, binding: Binding, chunk: Chunk, seen: list[Any] | None) -> list[Array]:
+    values, usable_rows, missing = cleaned = binding.clean(chunk)
     if missing is not None and missing.any() and step.recipe.missing == "error":
         raise step.recipe.missing_error(missing, at_least=True)
+    if seen is not None:
+        seen.append(step.watch and step.watch(cleaned, len(chunk)))
     blanks = (values if o.is_rows else np.empty(o.shape(0)) for o in step.outputs)
     found = step.function(values) if len(values) else list(blanks)
     results = []
@@ -158,8 +174,7 @@ def _apply(step: Step, binding: Binding, chunk: Chunk) -> list[Array]:
             rows[usable_rows] = np.arange(len(result))
             result = stacked([result, blank_row])[rows]
         elif usable_rows is not None:
-            blank = DROPPED if result.dtype.kind == "f" else -1
-            whole = np.full(output.shape(len(chunk)), blank, result.dtype)
+            whole = blank(output.shape(len(chunk)), result.dtype)
             whole[usable_rows], result = result, whole
         results.append(result)
     return results

@@ -80,7 +80,8 @@ def test_a_worker_that_joins_later_adds_to_the_cache(empty, tmp_path, monkeypatc
 
 
 LONG_KERNEL = """
-import time, numpy as np, dunsup as du
+import signal, time, numpy as np, dunsup as du
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
 rows = np.random.default_rng(0).normal(size=(75_000, 60))
 model = du.AgglomerativeClustering(linkage="single", sample_size=len(rows))
 model.fit(rows[:3000])

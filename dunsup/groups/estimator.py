@@ -1,0 +1,302 @@
+"""The PerGroup estimator."""
+
+import warnings
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import check_is_fitted
+
+from dunsup.base import LABELS, Clusterer, Estimator
+from dunsup.data.excerpts import Excerpt
+from dunsup.data.inputs import as_source
+from dunsup.data.select import FeatureFinder, match_columns, names_in
+from dunsup.data.source import Request, Source, as_table
+from dunsup.engine.resources import cache_budget, require_memory
+from dunsup.engine.rows import Rows
+from dunsup.engine.threads import in_threads, interruptible
+from dunsup.errors import DataError, DunsupWarning, listed, warn
+from dunsup.groups.chain import GroupChain
+from dunsup.groups.keys import grouped
+from dunsup.prepare.features import choose_features
+from dunsup.prepare.weights import RawBatch, Weights
+from dunsup.scoring.chain import Chain
+from dunsup.scoring.results import row_results
+from dunsup.stored import Layout, register
+
+MOST_GROUPS = 100_000
+#: Any fault in a group of up to this many rows counts as its being too small.
+_FEW_ROWS = 2
+#: The bytes of rows that one pass gathers, unless the cache budget is less.
+_ROUND_BYTES = 1 << 30
+
+
+def _count(by: Sequence[str], batch: RawBatch) -> Counter[Any]:
+    counts = Counter(
+        {key: len(rows) for key, rows in grouped(as_table(batch.chunk, batch.columns), by)}
+    )
+    if len(counts) > MOST_GROUPS // 4 and len(counts) > len(batch.chunk) // 2:
+        raise DataError(
+            f"{listed(map(repr, by))} has a value of its own in most rows, so it makes no groups."
+        )
+    return counts
+
+
+def _counted(source: Source, by: Sequence[str]) -> Counter[Any]:
+    rows = Rows(
+        *Weights(source, None).open(Request(tuple(by), len(by), 8 * len(by), frozenset(by)))
+    )
+    return Counter(rows.reduce(partial(_count, by), "Counting groups"))
+
+
+def rows_by_group(model: "PerGroup", source: Source) -> pd.Series:
+    """The rows of each group, largest first, from one pass."""
+    counts = dict(_counted(source, model.by_).most_common())
+    return pd.Series(
+        list(counts.values()),
+        pd.Index(list(counts), object, name=", ".join(model.by_), tupleize_cols=False),
+        int,
+    )
+
+
+def _gather(
+    by: Sequence[str], numbers: dict[Any, int], batch: RawBatch
+) -> list[tuple[pa.Table, Any, Any]]:
+    table, owners = as_table(batch.chunk, batch.columns), np.full(batch.length, -1, np.int32)
+    for key, rows in grouped(table, by):
+        owners[rows] = numbers.get(key, -1)
+    is_wanted = owners >= 0
+    return [
+        (
+            table.filter(is_wanted),
+            owners[is_wanted],
+            None if batch.weights is None else batch.weights[is_wanted],
+        )
+    ]
+
+
+@dataclass(repr=False, eq=False)
+class PerGroup(BaseEstimator):
+    """A model of its own for each group of rows, which are saved, applied and reported as one.
+
+    The groups share their reads: a pass counts them, and each further pass gathers as many as fit in
+    a gigabyte. A group that is too small, or new at scoring, gets label -1 or NaN scores.
+
+    Parameters
+    ----------
+    estimator : an unfitted dunsup estimator
+    by : column, or list of columns
+        They are no features, unless the estimator's `columns` names them.
+
+    Attributes
+    ----------
+    models_ : dict
+        From a group's value, or tuple of values, to its fitted estimator.
+    skipped_ : dict
+        From a group that has no model to its rows.
+
+    Examples
+    --------
+    >>> import dunsup as du, pandas as pd
+    >>> shops = pd.DataFrame({"region": list("NNNSSSW"), "sales": [1, 2, 9, 20, 80, 90, 5]})
+    >>> model = du.PerGroup(du.KMeans(2), by="region").fit(shops[:6])
+    >>> model.predict(shops)
+    array([ 0,  0,  1,  1,  0,  0, -1], dtype=int32)
+    """
+
+    estimator: Any
+    by: Any
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit each group. The parameters are those of any estimator's `fit`."""
+        return self._fit_after({}, X, sample_weight)
+
+    def refit(self, X: Any, sample_weight: Any = None) -> Self:
+        """A new model, in which each group that had one continues it."""
+        check_is_fitted(self)
+        fresh: Self = clone(self)
+        return fresh._fit_after(self.models_, X, sample_weight)
+
+    def _fit_after(self, earlier: dict[Any, Any], X: Any, sample_weight: Any) -> Self:
+        if not isinstance(self.estimator, Estimator):
+            raise TypeError(
+                f"PerGroup needs one dunsup estimator, and got a {type(self.estimator).__name__}."
+            )
+        self.estimator._check()
+        source, template = as_source(X), clone(self.estimator)
+        by, weights = match_columns(source, self.by, "by"), Weights(source, sample_weight)
+        features = choose_features(FeatureFinder(source), template, [*weights.columns, *by])
+        read = tuple(
+            dict.fromkeys(
+                feature.column
+                for feature in (features[:1] if hasattr(features, "first") else features)
+            )
+        )
+        if source.named:  # a group's table has only its features
+            template.set_params(
+                columns=template.columns and [feature.name for feature in features],
+                exclude=None
+                if template.columns
+                else [
+                    n
+                    for n in names_in(template.exclude, source)
+                    if n not in source.roles and "[" in n
+                ]
+                or None,
+            )
+        else:
+            read = tuple(source.roles)
+            template.set_params(columns=[feature.name for feature in features])
+        columns, width = (
+            tuple(dict.fromkeys([*read, *by, *weights.columns])),
+            min(len(features), 10_000) + len(by),
+        )
+        counts = _counted(source, by)
+        if not 0 < len(counts) <= MOST_GROUPS:
+            raise DataError(
+                f"There are {len(counts):,} groups, and PerGroup takes 1 to {MOST_GROUPS:,}."
+            )
+        rows = Rows(*weights.open(Request(columns, width, 8 * width), 1))
+        found: dict[Any, Any] = {}
+        for keys in _rounds(counts, 8 * width):
+            found |= interruptible(
+                partial(_fit_round, template, earlier, source, rows, read, by, keys)
+            )
+        models = {key: model for key, model in found.items() if isinstance(model, Estimator)}
+        if not models:
+            raise found[counts.most_common(1)[0][0]]
+        self.models_, self.by_ = models, by
+        self.skipped_ = {key: counts[key] for key in found if key not in models}
+        self.n_passes_ = rows.passes.count
+        self.warnings_ = _gathered_warnings(found, self.skipped_)
+        for text in self.warnings_:
+            warn(DunsupWarning(text))
+        return self
+
+    def _chain(self, source: Source, steps_of: Any) -> Chain:
+        check_is_fitted(self)
+        by = [source.require_column(name, "by") for name in self.by_]
+        return GroupChain(
+            {key: Chain(steps_of(model), source) for key, model in self.models_.items()}, by
+        )
+
+    def predict(self, X: Any) -> Any:
+        """Each row's cluster within its group, of shape (rows,). Lazy for lazy input."""
+        if not isinstance(self.estimator, Clusterer):
+            raise TypeError(f"A {type(self.estimator).__name__} has no clusters. Use transform.")
+        return row_results(
+            self._chain(source := as_source(X), lambda m: [m._step(m._model.labels, LABELS)]),
+            source,
+        )
+
+    def transform(self, X: Any) -> Any:
+        """Each row through its group's model, of shape (rows, outputs). Lazy for lazy input."""
+        return row_results(
+            self._chain(source := as_source(X), lambda m: [m._transformation()]), source
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """Each model's summary, under its group."""
+        check_is_fitted(self)
+        return pd.concat(
+            [model.summary() for model in self.models_.values()],
+            keys=list(self.models_),
+            names=self.by_,
+        )
+
+    def _saved(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name.endswith("_")}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+register(PerGroup, Layout("PerGroup", None))
+
+
+def _rounds(counts: Counter[Any], row_bytes: int) -> list[list[Any]]:
+    budget, used, rounds = (
+        min(_ROUND_BYTES, max(cache_budget(None), 1 << 26)),
+        0,
+        list[list[Any]]([[]]),
+    )
+    for key in sorted(
+        counts, key=lambda key: [(v is None, v) for v in (key if isinstance(key, tuple) else [key])]
+    ):
+        size = counts[key] * row_bytes
+        require_memory(
+            3 * size, f"Gathering the group {key!r}", "Fit it apart, from a Dataset with a filter."
+        )
+        if used and used + size > budget:
+            used, rounds = 0, [*rounds, []]
+        rounds[-1].append(key)
+        used += size
+    return rounds
+
+
+def _fit_round(
+    template: Any,
+    earlier: dict[Any, Any],
+    source: Source,
+    rows: Rows,
+    read: Collection[str],
+    by: Sequence[str],
+    keys: list[Any],
+) -> dict[Any, Any]:
+    """Each group's model, or the reason that it has none."""
+    tables, owners, weights = zip(
+        *rows.reduce(
+            partial(_gather, by, {key: j for j, key in enumerate(keys)}), "Gathering groups"
+        ),
+        strict=True,
+    )
+    table = pa.concat_tables(
+        [t.select(read) for t in tables], promote_options="permissive"
+    ).combine_chunks()
+    del tables
+    owner, weight = np.concatenate(owners), None if weights[0] is None else np.concatenate(weights)
+    members = np.split(
+        owner.argsort(kind="stable"), np.bincount(owner, minlength=len(keys)).cumsum()[:-1]
+    )
+
+    def fit(j: int) -> Any:
+        excerpt, own = (
+            Excerpt(table.take(members[j]), source),
+            None if weight is None else weight[members[j]],
+        )
+        try:
+            model = clone(template)._fit_after(earlier.get(keys[j]), excerpt, own)
+        except DataError as error:
+            if (
+                len(members[j]) > _FEW_ROWS
+                and "dropped for missing" not in str(error)
+                and "Cannot" not in str(error)
+            ):
+                raise DataError(f"In the group {keys[j]!r}: {error}") from None
+            return error.with_traceback(None)
+        vars(model).pop("labels_", None)
+        return model
+
+    with warnings.catch_warnings():  # each model keeps its own, and they are told together
+        warnings.simplefilter("ignore", DunsupWarning)
+        return dict(zip(keys, in_threads(fit, range(len(keys))), strict=True))
+
+
+def _gathered_warnings(found: dict[Any, Any], skipped: dict[Any, int]) -> list[str]:
+    texts = []
+    if skipped:
+        texts.append(
+            f"{len(skipped):,} group(s) with {sum(skipped.values()):,} row(s) have no model, and stay unassigned: "
+            f"{listed(map(repr, skipped))}. For the first: {found[next(iter(skipped))]}"
+        )
+    if warned := [key for key, model in found.items() if key not in skipped and model.warnings_]:
+        texts.append(
+            f"The fit of {len(warned):,} group(s) warned. For {warned[0]!r}: {found[warned[0]].warnings_[0]}"
+        )
+    return texts
