@@ -17,6 +17,7 @@ SUITES = [
     "incomplete",
     "pairwise",
     "evaluate",
+    "monthly",
     "reading",
     "stores",
     "formats",

@@ -100,8 +100,9 @@ def through(
     """Fit the steps in turn, after any `earlier` ones. Gives what a next one would be fitted on, with any weight column."""
     for j, step in enumerate(steps):
         if isinstance(step, Estimator):
+            before = (earlier[j - 1], steps[j - 1]) if earlier and j else None
             step._fit_after(
-                earlier[j] if earlier else None, source := as_source(data), sample_weight
+                earlier[j] if earlier else None, source := as_source(data), sample_weight, before
             )
             keep = [sample_weight] if isinstance(sample_weight, str) else []
             data = attached_frame(

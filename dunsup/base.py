@@ -119,7 +119,13 @@ class Estimator(Options, BaseEstimator):
         fresh: Self = clone(self)
         return fresh._fit_after(self, X, sample_weight)
 
-    def _fit_after(self, earlier: Self | None, X: Any, sample_weight: Any) -> Self:
+    def _fit_after(
+        self,
+        earlier: Self | None,
+        X: Any,
+        sample_weight: Any,
+        before: tuple[Any, Any] | None = None,
+    ) -> Self:
         self._check()
         source, fitter = self._source(X), self
         if earlier is not None:
@@ -131,11 +137,14 @@ class Estimator(Options, BaseEstimator):
                 replace(fitter._survey(preparation), keeps_reference=True)
             ) as training:
                 if earlier is not None:
-                    vars(fitter)["_previous"] = Previous(earlier, training.recipe)
+                    fitter.__dict__["_previous"] = Previous(earlier, training.recipe, before)
                 return fitter._fit(training), training
 
         with serial_blas():
-            return self._adopt(*interruptible(work), earlier)
+            fitted, training = interruptible(work)
+            return self._adopt(
+                fitted, training, earlier and Previous(earlier, training.recipe, before)
+            )
 
     def _as_chosen_by(self, earlier: Self) -> Self:
         """Itself, with whatever the earlier fit searched for held fixed."""
@@ -148,7 +157,7 @@ class Estimator(Options, BaseEstimator):
         """Change parameters. `unknown` takes effect at once, and the others at the next fit."""
         if "unknown" in params and "_recipe" in vars(self) and self._recipe.unknown != "missing":
             check_choice("unknown", params["unknown"], ["error", "ignore"])
-            vars(self)["_recipe"] = replace(self._recipe, unknown=params["unknown"])
+            self.__dict__["_recipe"] = replace(self._recipe, unknown=params["unknown"])
         changed: Self = super().set_params(**params)
         return changed
 
@@ -212,7 +221,7 @@ class Estimator(Options, BaseEstimator):
                 return sparse_results(chain, source)
         return array_results(Chain([step], source), source)
 
-    def _adopt(self, fitted: Fitted, training: Training, earlier: Self | None = None) -> Self:
+    def _adopt(self, fitted: Fitted, training: Training, previous: Previous | None = None) -> Self:
         """Replace the fitted state all at once, so that a failed fit leaves the last one whole."""
         recipe = training.recipe
         for name in self._fitted():
@@ -223,8 +232,8 @@ class Estimator(Options, BaseEstimator):
         self.n_passes_: int = training.passes.count
         self.__dict__.update(fitted)
         rows = training.reference_rows()
-        if earlier is not None:
-            self._continue(Previous(earlier, recipe), rows, training)
+        if previous is not None:
+            self._continue(previous, rows, training)
         self._finish(training)
         label, sizes = self._labeller()
         self._reference = Reference.of(training, rows, self._measures(), label, len(sizes))
@@ -466,7 +475,9 @@ class Clusterer(ClusterMixin, Estimator):
             keeps_index = is_table and value.index.name == "cluster"
             value = value.iloc[order] if is_table else value[order]
             setattr(self, name, value.set_axis(value.index.sort_values()) if keeps_index else value)
-        self._model = replace(self._model, label_of_center=relabel[self._model.label_of_center])
+        self.__dict__["_model"] = replace(
+            self._model, label_of_center=relabel[self._model.label_of_center]
+        )
         if "labels_" in vars(self):
             self.labels_ = relabel[self.labels_]
         if "cluster_names_" in vars(earlier):

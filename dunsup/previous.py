@@ -44,20 +44,42 @@ def translated(rows: Any, source: Recipe, target: Recipe) -> Any:
 
 
 class Previous:
-    """The fitted estimator that a refit starts from, and the `recipe` of the new fit."""
+    """The fitted estimator that a refit starts from, and the `recipe` of the new fit.
 
-    def __init__(self, estimator: Any, recipe: Recipe) -> None:
-        self.estimator, self._recipe = estimator, recipe
+    In a Pipeline, `before` has the old and the new step that gave their inputs. If those are components,
+    which can turn between fits, rows cross by way of what the components were made from.
+    """
+
+    def __init__(
+        self, estimator: Any, recipe: Recipe, before: tuple[Any, Any] | None = None
+    ) -> None:
+        self.estimator, self._recipes = estimator, (estimator._recipe, recipe)
+        is_projected = before and all(
+            getattr(step, "n_components_", 0) == own.width and hasattr(step, "components_")
+            for step, own in zip(before, self._recipes, strict=True)
+        )
+        self._before = before if is_projected else None
+
+    def _crossed(self, rows: Any, source: int, target: int) -> Any:
+        if self._before is None:
+            return translated(rows, self._recipes[source], self._recipes[target])
+        left, right = self._before[source], self._before[target]
+        # It is affine, so the axes say it all, and no wide row need be made for each.
+        axes = np.eye(left.n_components_ + 1, left.n_components_, -1)
+        images = right._model.scores(
+            translated(left._model.rows(axes), left._recipe, right._recipe)
+        )
+        return self._recipes[target].from_original(
+            self._recipes[source].to_original(rows) @ (images[1:] - images[0]) + images[0]
+        )
 
     def labels(self, rows: Any) -> Array:
         """(n,) its labels for the new fit's cleaned rows."""
-        return np.asarray(
-            self.estimator._model.labels(translated(rows, self._recipe, self.estimator._recipe))
-        )
+        return np.asarray(self.estimator._model.labels(self._crossed(rows, 1, 0)))
 
     def carried(self, rows: Any) -> Any:
-        """Its own cleaned rows or vectors, in the new fit's features."""
-        return translated(rows, self.estimator._recipe, self._recipe)
+        """Its own cleaned rows, in the new fit's features."""
+        return self._crossed(rows, 0, 1)
 
     @property
     def points(self) -> Any:

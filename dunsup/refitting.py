@@ -26,7 +26,10 @@ def refit(model: Any, data: Any, sample_weight: Any = None) -> Any:
         return model.refit(data, sample_weight)
     fresh = clone(model)
     (*before, last), earlier = ([step for _, step in each.steps] for each in (fresh, model))
-    last._fit_after(earlier[-1], through(before, data, sample_weight, earlier), sample_weight)
+    scores = through(before, data, sample_weight, earlier)
+    last._fit_after(
+        earlier[-1], scores, sample_weight, (earlier[-2], before[-1]) if before else None
+    )
     return fresh
 
 

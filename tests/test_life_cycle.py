@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import dunsup as du
 from dunsup.cli.commands import app
-from tests.helpers import ABC, ROOT, any_structure, every_estimator, write_lake
+from tests.helpers import ABC, ROOT, any_structure, any_units, every_estimator, write_lake
 
 
 def month(seed, shares=(0.5, 0.3, 0.2), n=3000):
@@ -47,6 +47,7 @@ def test_a_refit_keeps_numbers_and_names(model, tmp_path):
     assert du.profile(new, after).cluster_name[0] == "core" and "0 core" in du.report(new, after)
 
 
+@any_units
 def test_a_refit_matches_levels_by_name_and_says_what_changed():
     model = du.KMeans(3, columns=[*ABC, "region"], one_hot="region").fit(month(0))
     later = month(1, (0.7, 0.3, 0)).assign(region=lambda f: f.region.replace("N", "A"))

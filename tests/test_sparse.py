@@ -280,6 +280,7 @@ def test_dissimilarities_match_scipy(seed, name):
     expected = cdist(
         given[:5], given, {"manhattan": "cityblock", "binary": "jaccard"}.get(name, name)
     )
+    expected *= 6 if name == "hamming" else 1  # ours is a count
     assert_allclose(
         sparse_between(name, np.ones(6), SparseRows.of(rows[:5]), SparseRows.of(rows)),
         expected,

@@ -88,9 +88,8 @@ def compare(a: Any, b: Any, data: Any = None) -> Comparison:
         columns = tuple(dict.fromkeys(sides[0].columns + sides[1].columns))
         width = sum(side.chain.request().width if side.chain else 1 for side in sides)
         passes, reader = Weights(source, None).open(Request(columns, width, 8 * width))
-        counts = Rows(passes, reader).reduce(
-            partial(count_pairs, *(side.placed(passes, reader) for side in sides)), "Comparing"
-        )
+        first, second = (side.placed(passes, reader) for side in sides)
+        counts = Rows(passes, reader).reduce(partial(count_pairs, first, second), "Comparing")
     if not counts:
         raise DataError("The data has no rows to compare.")
     pairs = pd.MultiIndex.from_tuples(

@@ -4,6 +4,8 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dunsup.data.source import Chunk, Request, as_table, columns_of
 from dunsup.groups.keys import grouped
 from dunsup.kernels.jit import Array
@@ -37,13 +39,13 @@ class GroupChain(Chain):
         results = [blank(output.shape(len(chunk)), output.dtype) for output in self.outputs]
         chunk = (
             chunk[:, : len(self.columns)]
-            if hasattr(chunk, "ndim")
+            if isinstance(chunk, np.ndarray)
             else chunk.select(range(len(self.columns)))
         )
         features = columns_of(chunk, self.columns, self._widest.columns)
         for key, rows in grouped(as_table(chunk, self.columns), self._by):
             if key in self._chains:
-                own = features[rows] if hasattr(features, "ndim") else features.take(rows)
+                own = features[rows] if isinstance(features, np.ndarray) else features.take(rows)
                 for whole, part in zip(results, self._chains[key](own), strict=True):
-                    whole[(rows, *map(slice, part.shape[1:]))] = part
+                    (whole if part.ndim == 1 else whole[:, : part.shape[1]])[rows] = part
         return results

@@ -214,7 +214,7 @@ class PerGroup(BaseEstimator):
         return {name: value for name, value in vars(self).items() if name.endswith("_")}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
 
 
 register(PerGroup, Layout("PerGroup", None))

@@ -79,11 +79,7 @@ def sparse_between(name: str, factor: Array, rows: SparseRows, points: SparseRow
     gaps[gaps <= _ROUNDING * both] = 0
     if name == "binary":
         return np.asarray(gaps / np.maximum(both - shared, 1))
-    return (
-        np.sqrt(gaps, out=gaps)
-        if name == "euclidean"
-        else gaps / (rows.width if name == "hamming" else 1)
-    )
+    return np.sqrt(gaps, out=gaps) if name == "euclidean" else gaps
 
 
 @kernel

@@ -51,7 +51,7 @@ class Bins:
             np.intp
         )
         commonest = np.full((1 if is_vector else len(categories), _OWN_BINS), -1)
-        for line, j in enumerate([-1] if is_vector else categories):
+        for line, j in enumerate([-1] if is_vector else categories.tolist()):
             weights = _level_weights(recipe, rows.values, rows.weights, j)[0]
             order = np.argsort(-weights, kind="stable")[:_OWN_BINS]
             commonest[line, : len(order)] = order
@@ -78,7 +78,9 @@ class Bins:
             counts += np.bincount(cells, np.tile(weights, len(bins)), counts.size).reshape(
                 counts.shape
             )
-        for j, own in zip([-1] if self.is_vector else self.categories, self.commonest, strict=True):
+        for j, own in zip(
+            [-1] if self.is_vector else self.categories.tolist(), self.commonest, strict=True
+        ):
             levels, others, holes = _level_weights(recipe, rows, weights, j)
             counts[j, :_OWN_BINS] = np.where(
                 own >= 0, levels.take(own, mode="clip") if len(levels) else 0, 0
@@ -98,7 +100,7 @@ def _numbers(recipe: Recipe, rows: Any, inputs: Array) -> Array:
     return np.ascontiguousarray((values if isinstance(values, np.ndarray) else values.toarray()).T)
 
 
-def _level_weights(recipe: Recipe, rows: Any, weights: Array, j: int) -> tuple[Array, float, float]:
+def _level_weights(recipe: Recipe, rows: Any, weights: Array, j: int) -> tuple[Array, Any, Any]:
     """The weight of each level of input j, of unseen ones, and of holes. For -1, each term's mass."""
     if j < 0:
         return np.asarray(weights @ abs(_entries(rows, slice(None)))), 0.0, 0.0

@@ -161,7 +161,7 @@ class Hierarchy(SampledClusterer):
         other.cluster_sizes_ = other.cluster_sizes_.astype(self.cluster_sizes_.dtype)
         other.agreement_ = 1.0 if self.exact_ else np.nan  # it was measured for another cut
         for name in "cluster_names_", "changes_":
-            vars(other).pop(name, None)
+            other.__dict__.pop(name, None)
         if "_reference" in vars(self):  # its means were those of the old clusters
             means = self._reference.means
             other._reference = replace(

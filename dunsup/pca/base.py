@@ -430,7 +430,8 @@ class ComponentTransformer(Transformer):
         return self._measures()["oddness"]
 
     def _continue(self, previous: Previous, rows: WeightedRows, training: Training) -> None:
-        old = previous.carried(previous.estimator.components_)[: self.n_components_]
+        old = previous.estimator.components_[: self.n_components_]
+        old = previous.carried(old) - previous.carried(0 * old[:1])
         signs = np.ones(self.n_components_)
         signs[: len(old)] = np.where(
             np.einsum("ij,ij->i", old, self.components_[: len(old)]) < 0, -1, 1

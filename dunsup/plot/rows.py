@@ -170,7 +170,9 @@ def probabilities(model: Any, top: int = 30, ax: Any = None) -> Figure:
         ax.text(
             c, row, f"{share:.0%}", ha="center", va="center", size=8, color=shade, in_layout=False
         )
-    ax.set_xticks(range(0, k, k // 40 + 1))
+    ax.set_xticks(
+        range(0, k, k // 40 + 1), [text(name, 12) for name in titles(classes)[:: k // 40 + 1]]
+    )
     ax.set_yticks(range(len(shown)), [text(f"{column}: {level}") for column, level in shown.index])
     ax.set(
         xlabel="Class",

@@ -112,6 +112,6 @@ def decode(tree: Any, fetch: Callable[[str], Array]) -> Any:
     cls = _class(tree["type"])
     fields = LAYOUTS[cls].fields or {}
     value = cls(**{fields.get(k, k): decode(item, fetch) for k, item in tree["fields"].items()})
-    if "state" in tree:
+    if hasattr(value, "_restore"):
         value._restore({key: decode(item, fetch) for key, item in tree["state"].items()})
     return value

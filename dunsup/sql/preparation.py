@@ -40,7 +40,7 @@ def cleaned(
         carried,
     )
     holes, keeps_holes = [is_null(value) for value in inputs], recipe.missing in ("em", "keep")
-    faults = [apply(exp.EQ, usable, 0.0)] * len(carried)
+    faults = [apply(exp.EQ, earlier, 0.0) for earlier in carried]
     faults += (
         holes
         if recipe.missing in ("error", "drop")

@@ -111,9 +111,7 @@ def _medoid_distances(query: Query, model: Any, features: list[Term], usable: Te
                 call("COALESCE", apply(exp.Div, total(parts), call("NULLIF", counted, 0.0)), _APART)
             )
         elif metric.name == "hamming":
-            found.append(
-                times(total(case([(apply(exp.GT, g, 0.0), 1.0)], 0.0) for g in gaps), 1 / len(gaps))
-            )
+            found.append(total(case([(apply(exp.GT, g, 0.0), 1.0)], 0.0) for g in gaps))
         elif metric.name == "euclidean":
             found.append(call("SQRT", total(map(square, gaps))))
         else:
@@ -243,7 +241,8 @@ def to_sql(model: Any, table: str, keep: str | Sequence[str] = (), dialect: str 
         raise ValueError(
             f"table must be a name, with at most a catalog and a schema before it, not {table!r}."
         )
-    query = Query(exp.table_(*reversed(parts), quoted=True), kept, dialect)
+    catalog, schema, name = [None, None, *parts][-3:]
+    query = Query(exp.table_(name or "", schema, catalog, quoted=True), kept, dialect)
     results: dict[str, Term] = {}
     usable = None
     for j, estimator in enumerate(estimators):

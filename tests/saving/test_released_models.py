@@ -12,7 +12,6 @@ import pytest
 from sklearn.pipeline import make_pipeline
 
 import dunsup as du
-from dunsup.base import estimators_of
 from dunsup.saving.archive import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "models"
@@ -27,7 +26,7 @@ def rows():
 
 
 def answers(model):
-    last = estimators_of(model)[-1]
+    last = model[-1] if hasattr(model, "steps") else model
     return {
         "rows": du.augment(model, rows(), keep=[]).to_csv(float_format="%.6f"),
         "summary": last.summary().to_csv(float_format="%.6f"),
@@ -44,7 +43,7 @@ def test_a_released_file_gives_its_answers(path, tmp_path):
 
 
 def test_the_current_version_has_its_files():
-    assert len(list(FOLDER.glob(f"v{FORMAT_VERSION}/*.dunsup"))) == 8
+    assert len(list(FOLDER.glob(f"v{FORMAT_VERSION}/*.dunsup"))) == 12
 
 
 if __name__ == "__main__":
@@ -59,8 +58,13 @@ if __name__ == "__main__":
         "divisive": du.DivisiveClustering(3, **gower),
         "medoids": du.KMedoids(3, **gower),
         "fuzzy": du.FuzzyClustering(3, metric="cosine", **shared),
+        "famd": du.FAMD(2, missing="em"),
+        "mca": du.MCA(1, columns="kind"),
+        "classes": du.LatentClass(3),
+        "groups": du.PerGroup(du.KMeans(2, missing="em"), "kind"),
     }
     models = {name: model.fit(rows()) for name, model in models.items()}
+    models["classes"] = models["classes"].named({0: "first"})
     models["pipeline"] = du.choose_k(
         make_pipeline(du.PCA("cv", **shared), du.KMeans()), rows(), range(2, 5)
     ).best_estimator
