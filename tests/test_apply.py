@@ -26,9 +26,9 @@ def test_identifiers_come_out_beside_their_rows(shops, lake, model, tmp_path, ki
     written = du.write(model, data, tmp_path / "out")
     assert written == (600, 0, {0: 300, 1: 200, 2: 100})
     for table in (dask.compute(du.augment(model, data))[0], pd.read_parquet(tmp_path / "out")):
-        assert table.columns.tolist() == ["id", "name", "group", "cluster", "cluster_distance"]
-        assert table["id"].tolist() == shops["id"].tolist()
-        assert table["name"].tolist() == shops["name"].tolist()
+        assert list(table.columns) == ["id", "name", "group", "cluster", "cluster_distance"]
+        assert table["id"].to_list() == shops["id"].to_list()
+        assert table["name"].to_list() == shops["name"].to_list()
         assert_array_equal(table["cluster"], shops["group"])
         assert_allclose(table["cluster_distance"], model.transform(shops).min(axis=1))
 

@@ -56,6 +56,11 @@ def as_source(data: Any) -> Source:
     if isinstance(data, dict) or (
         isinstance(data, list | tuple) and data and isinstance(data[0], dict)
     ):
+        if isinstance(data, dict) and all(np.ndim(value) for value in data.values()):
+            raise TypeError(
+                "dunsup cannot read a dict of lists, which could be columns or one record's vectors. "
+                "Pass a DataFrame of it, or put the record in a list."
+            )
         records = [data] if isinstance(data, dict) else data
         names = dict.fromkeys(name for record in records for name in record)
         return TableSource(

@@ -27,7 +27,7 @@ _NAMED_SCORE, _MOST_NAMED, _ODD_SPREADS = 0.9, 3, 2.0
 
 def distribution(values: Array, weights: Array) -> Array:
     """(2, m) rising values, and the share of the weight up to and with each."""
-    order = np.argsort(values := np.nan_to_num(values, nan=np.inf), kind="stable")
+    order = np.argsort(values := np.nan_to_num(values, nan=np.inf))
     values, shares = values[order].astype(float), weights[order].cumsum() / weights.sum()
     last = np.flatnonzero(np.append(values[1:] > values[:-1], True))
     kept = last[(len(last) - 1) % (step := len(last) // _KEPT_VALUES + 1) :: step]
