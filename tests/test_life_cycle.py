@@ -13,7 +13,16 @@ from typer.testing import CliRunner
 
 import dunsup as du
 from dunsup.cli.commands import app
-from tests.helpers import ABC, ROOT, any_structure, any_units, every_estimator, write_lake
+from tests.helpers import (
+    ABC,
+    ROOT,
+    any_structure,
+    any_units,
+    every_estimator,
+    needs_shared,
+    reference_table,
+    write_lake,
+)
 
 
 def month(seed, shares=(0.5, 0.3, 0.2), n=3000):
@@ -263,3 +272,14 @@ def test_the_commands(tmp_path):
             words
             in CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
         )
+
+
+@needs_shared
+@pytest.mark.filterwarnings("ignore::dunsup.DunsupWarning")
+@pytest.mark.parametrize("kind", [du.KMeans, du.GaussianMixture])
+def test_the_other_half_of_the_loans_keeps_its_numbers(kind):
+    loans = reference_table("data/loan_data.csv.gz")[
+        ["loan_amnt", "annual_inc", "revol_bal", "open_acc", "dti", "revol_util"]
+    ]
+    model = kind(5, scale=True).fit(loans[::2])
+    assert np.mean(model.refit(loans[1::2]).labels_ == model.predict(loans[1::2])) > 0.95

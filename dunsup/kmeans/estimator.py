@@ -47,6 +47,8 @@ _USUAL_PASS_COST = 1e9
 _TOLERANCE_POWER = 1.5
 #: While gains shrink fast, a few more passes reach a gain this many times smaller.
 _FAST_FINISH = 300
+#: New rows from the same source gain about k / n. A refit that goes far below that only moves rows about.
+_REFIT_NOISE = 0.5
 
 
 @dataclass(repr=False, eq=False)
@@ -201,6 +203,9 @@ class KMeans(CenterClusterer):
         relative_cost = training.moments.rows * search.cost / _USUAL_PASS_COST
         loosest = 1.0 if plain else search.tolerance_factor
         tol = self.tol * min(relative_cost**_TOLERANCE_POWER, loosest)
+        if self._previous and self.tol:
+            tol = max(tol, _REFIT_NOISE * search.k / training.moments.rows)
+            return StoppingRule(self.max_iter, tol, enough=tol)
         floor = tol if search.many and not plain else tol / (_FAST_FINISH * search.tolerance_factor)
         return StoppingRule(self.max_iter, tol, floor, not plain, self.tol)
 

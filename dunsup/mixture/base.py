@@ -40,6 +40,8 @@ from dunsup.prepare.training import Training
 from dunsup.scoring.chain import ResultColumns
 
 MOST_COMPONENTS = 2000
+#: New rows from the same source gain half a unit a parameter. A refit stops at this share of that a step.
+_REFIT_NOISE = 0.25
 
 
 @dataclass(repr=False, eq=False)
@@ -183,7 +185,10 @@ class MixtureClusterer(SoftClusterer):
             rows = np.inf if first.complete else first.size
             viable = viable_among(candidates, len(points), search.n, space.guards.shape[-1])
             if self._previous and viable:  # another start could win, and give other clusters
-                search = replace(search, init="given labels")
+                noise = _REFIT_NOISE * viable[0].parameters / 2 / search.n
+                search = replace(
+                    search, init="given labels", tol=max(self.tol, noise * bool(self.tol))
+                )
                 search.resume(points, rows, viable[0], self._previous.labels(points.values).clip(0))
             else:
                 search.screen(points, rows, viable)
@@ -228,7 +233,7 @@ class MixtureClusterer(SoftClusterer):
         assert best.run
         run, recipe, n = best.run, training.recipe, search.n
         mixture = run.mixture
-        converged = run.converged or abs(run.gain) <= self.tol
+        converged = run.converged or abs(run.gain) <= search.tol
         self._warn(training, best, converged, candidates)
         order = (
             order_by_size(run.sizes, mixture.means) if search.init != "given" else np.arange(best.k)

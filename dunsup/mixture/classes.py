@@ -178,7 +178,9 @@ class LatentClass(MixtureClusterer):
         recipe, counts = self._recipe, level_counts(self._recipe)
         parts = np.split(self._probabilities, counts.cumsum()[:-1], axis=1)
         return {
-            recipe.inputs[j]: pd.DataFrame(parts[j], self.means_.index, recipe.level_names(j))
+            recipe.inputs[j]: pd.DataFrame(
+                parts[j], pd.RangeIndex(len(parts[j]), name="cluster"), recipe.level_names(j)
+            )
             for j in np.flatnonzero(counts).tolist()
         }
 

@@ -141,7 +141,7 @@ class ModelSearch(Screening):
 
     def tight(self, points: WeightedRows) -> float:
         """Where passes are cheap, EM goes further than `tol` asks."""
-        share = min(1.0, len(points) / _CHEAP_ROWS)
+        share = 1.0 if self.init == "given labels" else min(1.0, len(points) / _CHEAP_ROWS)
         return self.tol * share ** (
             1.5 if self.space.level_count else 1
         )  # categories converge slowly

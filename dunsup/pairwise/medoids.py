@@ -22,6 +22,9 @@ from dunsup.pairwise.labelled_points import LabelledPoints, Tally
 from dunsup.pairwise.sampled import Drawn, SampledClusterer
 from dunsup.prepare.training import Training
 
+#: A refit keeps the rows nearest to the earlier medoids, unless others cost this much less.
+_REFIT_GAIN = 0.01
+
 
 @dataclass(frozen=True)
 class _Medoids(LabelledPoints):
@@ -120,6 +123,14 @@ class KMedoids(SampledClusterer, CenterClusterer):
         last = training.rows.reduce(Tally(fitted_metric, models[0].points, nearest), "Assigning")
         if tally is None or _cost(last) <= _cost(tally):
             chosen, tally = models[0], last
+        if self._previous:
+            at = fitted_metric.closest(self._previous.points, pool.values)[0]
+            kept = _medoids(fitted_metric, pool.take(at.clip(0)))
+            own = training.rows.reduce(
+                Tally(fitted_metric, kept.points), "Scoring the earlier medoids"
+            )
+            if own[0, :-1].all() and _cost(own) <= (1 + _REFIT_GAIN) * _cost(tally):
+                chosen, tally = kept, own
         sizes, costs = tally[:, :-1]
         if not sizes.all():
             training.warn(

@@ -63,7 +63,8 @@ def _iterated(
         change = max(
             np.abs(move).max(), np.abs(new * (units > 0) - covariance * reciprocal(units)).max()
         )
-        mean, covariance = mean + move * spread, new * units
+        varies = new.diagonal() > _RIDGE  # in a sample, a rare level's dummy can be constant
+        mean, covariance = mean + move * spread, new * units * np.outer(varies, varies)
         if change < tol:
             return mean, covariance, True
     return mean, covariance, False

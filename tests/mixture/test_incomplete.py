@@ -272,3 +272,10 @@ def test_clusters_that_copy_categories_are_reported(rng, model):
     frame = pd.DataFrame(rng.normal(size=(1000, 3))).assign(kind=rng.choice(list("abcd"), 1000))
     with pytest.warns(du.DunsupWarning, match="copy the categories.*LatentClass.*FAMD"):
         model.fit(frame)
+
+
+def test_em_for_components_ends_beside_levels_that_its_sample_lacks(rng):
+    frame = pd.DataFrame(holed(rng.normal(size=(25_000, 2)), rng)).assign(kind="usual")
+    frame.loc[:9, "kind"] = list("abcdefghij")
+    frame.iloc[:10, :2] = 1.0
+    assert du.FAMD(missing="em").fit(frame).eigenvalues_.sum() == pytest.approx(12)
