@@ -13,6 +13,7 @@ from .evaluate.comparison import drift as drift
 from .evaluate.comparison import stability as stability
 from .evaluate.profiles import profile as profile
 from .evaluate.silhouettes import silhouette as silhouette
+from .evaluate.typical import typical_rows as typical_rows
 from .groups.estimator import PerGroup as PerGroup
 from .kmeans.estimator import KMeans as KMeans
 from .mixture.classes import LatentClass as LatentClass

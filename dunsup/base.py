@@ -547,6 +547,12 @@ class Clusterer(ClusterMixin, Estimator):
         index = pd.RangeIndex(len(sizes), name="cluster")
         return pd.DataFrame({"size": sizes, "share": sizes / sizes.sum()}, index)
 
+    def _with_means(self, table: pd.DataFrame, *means: pd.DataFrame) -> pd.DataFrame:
+        """A summary. Its corner says which means were taken on the log scale, and so are not a profile's."""
+        logged = [self._recipe.inputs[j] for j in self._recipe.logged]
+        note = f"geometric means of {listed(logged, 3)}" if logged else None
+        return pd.concat([table, *means], axis=1).rename_axis(columns=note)
+
 
 class CenterClusterer(Clusterer, Transformer):
     """A clusterer whose `_model` also has `points`, `distances(rows)` and `matches(rows)`."""

@@ -1,5 +1,6 @@
-"""A fitted model in words and tables, for the terminal and the report."""
+"""Results in words and tables, for the terminal, notebooks and the report."""
 
+import html
 import math
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 _SHARES = ("share", "variance_explained", "smallest_share", "training_share")
+_NOTEBOOK_CELLS = 60, 20
 
 
 def figure(value: Any) -> str:
@@ -32,13 +34,25 @@ def percentage(share: float) -> str:
     return "" if np.isnan(share) else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
-def as_text(table: pd.DataFrame) -> pd.DataFrame:
+def as_text(table: pd.DataFrame, has_shares: bool = True) -> pd.DataFrame:
     """Every cell as text. Shares become percentages."""
     cells = {
-        j: list(map(percentage if name in _SHARES and j < 3 else figure, column))
+        j: list(map(percentage if has_shares and name in _SHARES and j < 3 else figure, column))
         for j, (name, column) in enumerate(table.items())
     }
     return pd.DataFrame(cells, table.index).set_axis(table.columns, axis=1)
+
+
+def as_html(sentence: str, *frames: pd.DataFrame) -> str:
+    """A result for a notebook. The classes keep MathJax from reading `$` in the data as a formula."""
+    shown = "".join(
+        as_text(frame.iloc[: _NOTEBOOK_CELLS[0], : _NOTEBOOK_CELLS[1]]).to_html()
+        + f"<p>Part of {len(frame):,} rows and {frame.shape[1]:,} columns.</p>"
+        * (len(frame) > _NOTEBOOK_CELLS[0] or frame.shape[1] > _NOTEBOOK_CELLS[1])
+        for frame in frames
+        if len(frame)
+    )
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(sentence)}</p>{shown}</div>'
 
 
 def headline(estimator: Any) -> str:
@@ -67,6 +81,8 @@ def tables(estimator: Any) -> dict[str, pd.DataFrame]:
     found: dict[str, pd.DataFrame] = estimator._tables()
     if "Clusters" in found and "cluster_names_" in vars(estimator):
         found["Clusters"] = found["Clusters"].set_axis(pd.Index(titles(estimator), name="cluster"))
+    if "Clusters" in found and (note := found["Clusters"].columns.name):
+        found[f"Clusters ({note})"] = found.pop("Clusters")
     if "changes_" in vars(estimator):
         found["What became of the earlier clusters"] = estimator.changes_
     if hasattr(estimator, "choice_"):

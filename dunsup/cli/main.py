@@ -1,5 +1,6 @@
 """The `dunsup` command's entry point, and how its warnings and errors reach the terminal."""
 
+import io
 import os
 import signal
 import sys
@@ -21,6 +22,8 @@ def main() -> None:
     """Run the command line. Bad input ends with one line, and DUNSUP_DEBUG=1 shows the rest."""
     warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that `finally` cleans up
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows lacks most characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="dunsup")
     except Exception as error:

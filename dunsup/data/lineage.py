@@ -14,7 +14,7 @@ from typing import Any
 from fsspec.core import split_protocol
 
 from dunsup.data.files import File, is_csv, is_hidden, table_root
-from dunsup.data.storage import shown
+from dunsup.data.storage import path_of, shown, with_slashes
 from dunsup.errors import DataError
 
 _DEAD_ENDS = ("distributed.", "asyncio.", "threading", "logging", "aiobotocore.")
@@ -26,8 +26,9 @@ def _spellings(url: str) -> set[str]:
     protocol, path = split_protocol(shown(url))
     if protocol not in (None, "file", "local"):
         return {posixpath.normpath(path)}
-    path = os.path.expanduser(path)
-    return {os.path.abspath(path), os.path.realpath(path), posixpath.normpath(path)}
+    path = os.path.expanduser(path_of(f"file:{path}"))
+    forms = os.path.abspath(path), os.path.realpath(path), os.path.normpath(path)
+    return {with_slashes(os.path.normcase(form)) for form in forms}
 
 
 def check_apart(target: str, inputs: Iterable[str]) -> None:
@@ -50,7 +51,7 @@ def _names_data(text: str) -> bool:
     """Whether a text names a data file or a table. No store is asked: a text could name any host."""
     if "://" in text and not text.startswith("file://"):
         return True
-    path = os.path.expanduser(text.removeprefix("file://"))
+    path = with_slashes(os.path.expanduser(path_of(text)))
     if "/" not in path.strip("/.") or not os.path.isdir(path):
         return os.path.isfile(path) or ("/" in path and _is_data_file(path))
     return any(
@@ -61,7 +62,7 @@ def _names_data(text: str) -> bool:
 
 def data_named_in(texts: Iterable[str]) -> list[str]:
     """Those of some texts that name files or tables, and the tables that such files make up."""
-    found = [text for text in set(texts) if "\0" not in text and _names_data(text)]
+    found = [with_slashes(text) for text in set(texts) if "\0" not in text and _names_data(text)]
     folders = Counter(table_root(os.path.dirname(path)) for path in found if _is_data_file(path))
     bases = [os.path.dirname(re.split(r"[*?[]", path)[0]) for path in found if glob.has_magic(path)]
     return [*found, *filter(None, bases), *(f for f, files in folders.items() if f and files > 1)]

@@ -29,7 +29,7 @@ from dunsup.data.conversion import storable_type
 from dunsup.data.files import folder_keys, is_hidden
 from dunsup.data.kinds import value_type
 from dunsup.data.lineage import check_apart
-from dunsup.data.parts import Part, PartWriter
+from dunsup.data.parts import Part, PartWriter, check_distinct_folders
 from dunsup.data.promotion import common_type
 from dunsup.data.storage import (
     entries,
@@ -198,6 +198,7 @@ class ParquetTarget(Target):
 
     def commit(self, parts: Sequence[Part], beside: dict[str, bytes | None]) -> None:
         filesystem, added = self._filesystem, [part.name for part in parts]
+        check_distinct_folders(filesystem, [*added, *self._old])
         scopes = {self._scope(folder_keys(name)) for name in added}
 
         def replaced(names: set[str]) -> set[str]:

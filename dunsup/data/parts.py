@@ -2,8 +2,10 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -88,11 +90,25 @@ class PartWriter:
             yield tuple(value.as_py() for value in values), rest.take(rows.values)
 
 
+def check_distinct_folders(filesystem: AbstractFileSystem, names: Iterable[str]) -> None:
+    """Refuse parts whose folders differ only in case, where those would be one folder."""
+    if is_local(filesystem) and sys.platform in ("win32", "darwin"):
+        seen: dict[str, str] = {}
+        for folder in sorted({str(up) for name in names for up in PurePosixPath(name).parents}):
+            if (other := seen.setdefault(folder.lower(), folder)) != folder:
+                raise DataError(
+                    f"The partitions {other} and {folder} would share a folder on this system. "
+                    "Give the column's values one letter case."
+                )
+
+
 def folder_name(key: str, value: str | None) -> str:
     """Escaped as Hive does, so that no value can add a level or leave the folder."""
     text = NULL_PARTITION if value is None else quote(value, safe="")
     if value == NULL_PARTITION:
         text = "%5F" + text[1:]
+    if os.name == "nt" and text.endswith("."):  # which Windows would drop
+        text = f"{text[:-1]}%2E"
     name = f"{quote(key, safe='')}={text}"
     if len(name) > _LONGEST_NAME:
         raise DataError(f"Column {key!r} has a value too long for a folder name: {text[:40]}...")

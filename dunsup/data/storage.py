@@ -30,13 +30,26 @@ def shown(url: str) -> str:
     return _QUERY.sub("", re.sub(r"://([^/?]*|[^/:]*:[^?]*)@", "://", url))
 
 
+def with_slashes(path: str) -> str:
+    """A local path as fsspec spells it, which on Windows is without backslashes."""
+    return path.replace(os.sep, "/")
+
+
+def path_of(url: str) -> str:
+    """The path in a `file:` URL, however many slashes its writer put. Other text stays as it is."""
+    if not url.startswith("file:"):
+        return url
+    path = re.sub(r"^file:(//(localhost)?(?=/))?", "", url)  # a share keeps its //host
+    return re.sub(r"^/+(?=[A-Za-z]:)", "", path) if os.name == "nt" else path
+
+
 def locate(
     url: str | os.PathLike[str], options: dict[str, Any] | None
 ) -> tuple[AbstractFileSystem, str]:
     """The file system of a path or URL, and the absolute path in it."""
     url, options = os.fspath(url), dict(options or {})
     if "://" not in url:  # so that "::" in a local name is not read as a chain of protocols
-        return LocalFileSystem(), os.path.abspath(os.path.expanduser(url)).replace(os.sep, "/")
+        return LocalFileSystem(), with_slashes(os.path.abspath(os.path.expanduser(url)))
     if re.match(r"(s3a?|gc?s)://[^/]*:.*@", url):
         raise DataError(
             "A bucket's URL cannot carry keys. Put them in storage_options, or in the environment."

@@ -35,7 +35,7 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The checked settings of a YAML file. Its paths are relative to its own folder."""
     file = Path(path).absolute()
     try:
-        given = yaml.safe_load(file.read_text())
+        given = yaml.safe_load(file.read_bytes())
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {error}") from None
     kind = given.pop("type", None) if isinstance(given, dict) else None

@@ -69,8 +69,14 @@ class Batch:
         return packed(self.block, self.offsets(rows))
 
     def random(self, seed: int) -> np.random.Generator:
-        """Draws that depend on the seed and the batch's place, and not on who runs it."""
-        return np.random.default_rng([seed, self.block, self.start])
+        """Its own draws."""
+        return row_draws(seed, self.block, self.start)
+
+
+def row_draws(seed: int, block: int = 0, start: int = 0) -> np.random.Generator:
+    """Draws for rows, which depend on the seed and the rows' place, and not on who runs them."""
+    # Without the key they would repeat the values of data that was simulated with the same seed.
+    return np.random.default_rng(np.random.SeedSequence([seed, block, start], spawn_key=(0, 0, 0)))
 
 
 @dataclass(frozen=True)

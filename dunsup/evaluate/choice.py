@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from dunsup.apply import through
 from dunsup.base import Clusterer
+from dunsup.describe import as_html
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.threads import interruptible
 from dunsup.engine.weighted_rows import at_most
@@ -48,6 +49,13 @@ class Choice:
 
     def __repr__(self) -> str:
         return f"Choice(best_k={self.best_k}, method={self.method!r}, clear={self.clear})"
+
+    def _repr_html_(self) -> str:
+        doubt = "" if self.clear else " The data shows no clear clusters."
+        return as_html(
+            f"By {self.method}, the best k is {self.best_k}.{doubt}",
+            self.table.dropna(axis=1, how="all"),
+        )
 
 
 def choose_k(

@@ -15,6 +15,8 @@ from dunsup.base import estimators_of
 from dunsup.data.excerpts import Excerpt
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Request, as_table
+from dunsup.describe import as_html
+from dunsup.engine.batch import row_draws
 from dunsup.engine.merging import merge_all
 from dunsup.engine.rows import Rows
 from dunsup.errors import DataError, DunsupWarning, check_count
@@ -51,6 +53,11 @@ class Comparison:
 
     def __repr__(self) -> str:
         return f"Comparison(adjusted_rand={self.adjusted_rand:.4f}, shape={self.table.shape})"
+
+    def _repr_html_(self) -> str:
+        return as_html(
+            f"The adjusted Rand index is {self.adjusted_rand:.3f}.", self.table, self.by_cluster
+        )
 
 
 def _adjusted_rand(table: Array) -> float:
@@ -114,7 +121,7 @@ def compare(a: Any, b: Any, data: Any = None) -> Comparison:
 
 
 def _some_rows(share: float, seed: int, batch: RawBatch) -> list[pa.Table]:
-    is_drawn = np.random.default_rng([seed, batch.block, batch.start]).random(batch.length) < share
+    is_drawn = row_draws(seed, batch.block, batch.start).random(batch.length) < share
     return [as_table(batch.chunk, batch.columns).filter(is_drawn)]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dunsup.engine.batch import Batch
+from dunsup.engine.batch import Batch, row_draws
 from dunsup.engine.weighted_rows import WeightedRows, at_most
 from dunsup.evaluate.silhouettes import cluster_sums, widths_from
 from dunsup.kernels.groups import group_moments
@@ -121,7 +121,7 @@ def gaps(sweep: Sweep, sizes: Sequence[int], labellers: Sequence[Labeller]) -> t
     """The gap statistic for each k, and its standard error (Tibshirani, Walther and Hastie 2001)."""
     seed, fitted_metric = sweep.training.seed, sweep.fitted_metric
     rows = at_most(sweep.pool, max(_GAP_ROWS, 30 * max(sizes)), seed)
-    random = np.random.default_rng(seed)
+    random = row_draws(seed)
 
     def logs(rows: WeightedRows, labellers: Sequence[Labeller]) -> Array:
         return np.log(

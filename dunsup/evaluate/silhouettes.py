@@ -8,6 +8,7 @@ import pandas as pd
 
 from dunsup.data.inputs import as_source
 from dunsup.data.select import names_in
+from dunsup.describe import as_html
 from dunsup.engine.threads import in_slabs
 from dunsup.errors import DataError, check_count
 from dunsup.evaluate.inspection import Inspection, inspect, require_clusterer
@@ -42,6 +43,13 @@ class Silhouette:
 
     def __repr__(self) -> str:
         return f"Silhouette(average={self.average:.4f}, standard_error={self.standard_error:.2g})"
+
+    def _repr_html_(self) -> str:
+        error = f" ± {self.standard_error:.2g}" if self.standard_error else ""
+        return as_html(
+            f"The average silhouette is {self.average:.3f}{error}.",
+            self.by_cluster.to_frame("silhouette"),
+        )
 
 
 def cluster_sums(

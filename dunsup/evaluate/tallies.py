@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +16,9 @@ from dunsup.kernels.memory import joined, taken
 
 #: Counts are exact up to this many levels. Past it, the rarest are let go.
 MOST_LEVELS = 2000
+#: A profile lists up to this many levels of a column. If it has more, then only those with this
+#: share of some cluster.
+MOST_LISTED, _LISTED_SHARE = 12, 0.05
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,28 @@ class GroupMoments:
         parts = zip((self.weight, self.mean, self.squares), (weight, mean, squares), strict=True)
         return GroupMoments(*(np.vstack(pair) for pair in parts))
 
+    def means(self) -> Array:
+        """(groups + 1, columns), where the last row is the whole."""
+        return np.where(self.with_whole.weight > 0, self.with_whole.mean, np.nan)
+
+    def spreads(self) -> Array:
+        """(groups + 1, columns) standard deviations."""
+        weight, squares = self.with_whole.weight, self.with_whole.squares
+        return np.sqrt(squares / np.where(weight > 1, weight - 1, np.nan))
+
+
+def level_codes(values: pa.ChunkedArray) -> tuple[pa.Array, Array]:
+    """A chunk's levels, and each row's number among them, or -1."""
+    coded = comparable(values).combine_chunks()
+    coded = coded if pa.types.is_dictionary(coded.type) else pc.dictionary_encode(coded)
+    return as_levels(coded.dictionary), coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+
+
+def level_hashes(levels: pa.Array) -> Array:
+    """A number for each level, which is the same in every process."""
+    texts = np.array(list(map(repr, levels.to_pylist())), object)
+    return np.asarray(pd.util.hash_array(texts, categorize=False))
+
 
 @dataclass(frozen=True)
 class LevelCounts:
@@ -49,13 +75,9 @@ class LevelCounts:
 
     @classmethod
     def of(
-        cls, values: pa.ChunkedArray, weights: Array, groups: Array, count: int
+        cls, levels: pa.Array, codes: Array, weights: Array, groups: Array, count: int
     ) -> "LevelCounts":
-        """Count one chunk."""
-        coded = comparable(values).combine_chunks()
-        coded = coded if pa.types.is_dictionary(coded.type) else pc.dictionary_encode(coded)
-        levels = as_levels(coded.dictionary)
-        codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+        """Count one chunk, from its `level_codes`."""
         present = weights * (codes >= 0)
         totals = np.bincount(groups, present, count)
         if len(levels) > MOST_LEVELS:
@@ -84,6 +106,22 @@ class LevelCounts:
         shares = (counts / np.maximum(totals, 1e-300)[:, None]).max(axis=0)
         kept = np.sort(np.argsort(-shares, kind="stable")[:MOST_LEVELS])
         return LevelCounts(coded.dictionary.take(kept), counts[:, kept], totals)
+
+    @cached_property
+    def shares(self) -> Array:
+        """(groups + 1, levels), where the last row is the whole."""
+        totals = np.maximum(np.append(self.totals, self.totals.sum()), 1e-300)
+        return np.asarray(np.vstack([self.counts, self.counts.sum(axis=0)]) / totals[:, None])
+
+    def listed(self) -> list[tuple[Any, Array]]:
+        """The levels that a profile lists, in order, each with its shares (groups + 1,)."""
+        largest = self.shares.max(axis=0, initial=0)
+        least = 0 if np.count_nonzero(largest) <= MOST_LISTED else _LISTED_SHARE
+        chosen = [
+            j for j in np.argsort(-largest, kind="stable")[:MOST_LISTED] if largest[j] > least
+        ]
+        found = [(self.levels[j].as_py(), self.shares[:, j]) for j in chosen]
+        return sorted((pair for pair in found if pair[0] is not None), key=lambda pair: pair[0])
 
 
 @dataclass(frozen=True)

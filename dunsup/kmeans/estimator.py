@@ -331,7 +331,7 @@ class KMeans(CenterClusterer):
         """Each cluster's size, share, sum of squares and centre, of shape (clusters, 3 + features)."""
         table = self._size_table().assign(within_ss=self.within_ss_)
         centers = pd.DataFrame(self.cluster_centers_, table.index, self.feature_names_)
-        return pd.concat([table, centers], axis=1)
+        return self._with_means(table, centers)
 
     def _centers(self) -> Array:
         return np.asarray(self.cluster_centers_)

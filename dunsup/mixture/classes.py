@@ -202,7 +202,7 @@ class LatentClass(MixtureClusterer):
             ]
             for name, own in self.probabilities_.items()
         }
-        return pd.concat([table, self.means_, pd.DataFrame(likeliest, table.index)], axis=1)
+        return self._with_means(table, self.means_, pd.DataFrame(likeliest, table.index))
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return super()._tables() | {

@@ -120,9 +120,7 @@ class GaussianMixture(MixtureClusterer):
     def summary(self) -> pd.DataFrame:
         """Each cluster's size, share, mixing weight and mean, of shape (components, 3 + features)."""
         table = self._size_table().assign(weight=self.weights_)
-        return pd.concat(
-            [table, pd.DataFrame(self.means_, table.index, self.feature_names_)], axis=1
-        )
+        return self._with_means(table, pd.DataFrame(self.means_, table.index, self.feature_names_))
 
     def _centers(self) -> Array:
         return np.asarray(self.means_)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri
 
+from dunsup.describe import as_html
 from dunsup.errors import DunsupWarning, listed
 from dunsup.kernels.jit import Array
 from dunsup.monitoring.reference import Measure, Reference, with_missing
@@ -54,6 +55,13 @@ class Drift:
 
     def __repr__(self) -> str:
         return f"Drift(drifted={self.drifted}, outlier_share={self.outlier_share:.3f}, reasons={self.reasons})"
+
+    def _repr_html_(self) -> str:
+        return as_html(
+            f"{self} Outliers are {self.outlier_share:.1%} of the rows.",
+            self.by_feature.round(3),
+            self.by_cluster,
+        )
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from scipy.spatial.distance import squareform
 from dunsup.base import Clusterer, Fitted, check_enough_rows
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
+from dunsup.engine.batch import row_draws
 from dunsup.engine.weighted_rows import WeightedRows, draws_from
 from dunsup.errors import DataError, check_count, listed
 from dunsup.kernels.jit import Array
@@ -243,7 +244,7 @@ class SampledClusterer(Clusterer):
         """The distance to a near one of some sampled rows, but not the nearest, which can be the row itself."""
         model = self._model
         masses = model.shares.sum(axis=1) if hasattr(model, "shares") else model.masses
-        keys = np.random.default_rng(0).exponential(size=len(masses)) / np.maximum(masses, 1e-300)
+        keys = row_draws(0).exponential(size=len(masses)) / np.maximum(masses, 1e-300)
         return partial(
             _neighbour_distances,
             model.fitted_metric,

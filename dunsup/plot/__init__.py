@@ -6,10 +6,11 @@
 'Component'
 """
 
-from dunsup.plot.changes import comparison, control
+from dunsup.plot.charts import control
 from dunsup.plot.components import biplot, boxplot, levels, loadings, scree
+from dunsup.plot.heatmaps import centers, comparison, probabilities
 from dunsup.plot.quality import bic, choice, silhouette
-from dunsup.plot.rows import centers, clusters, pairs, probabilities
+from dunsup.plot.rows import clusters, pairs
 from dunsup.plot.shapes import ellipses
 from dunsup.plot.trees import dendrogram
 

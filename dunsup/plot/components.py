@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from dunsup.engine.resources import require_memory
-from dunsup.kernels.jit import Array
 from dunsup.kernels.sparse import dense
 from dunsup.plot import style
+from dunsup.plot.colouring import scatter_by
+from dunsup.plot.names import name_points, name_rows, spread
 from dunsup.plot.style import BLUE, GREY, ORANGE, RED, panel, panels, text
 
 
@@ -96,6 +97,7 @@ def biplot(
     components: Sequence[int] = (1, 2),
     top: int = 12,
     ax: Any = None,
+    color: str | None = None,
 ) -> Figure:
     """Rows on two components, with an arrow for each of the `top` features that load most.
 
@@ -103,37 +105,34 @@ def biplot(
     """
     pca = _pca(model)
     pair = _numbers(pca, components)
-    values, _, names = style.assigned(style.sample_of(style.up_to(model, pca), data, labels))
+    found = style.sample_of(style.up_to(model, pca), data, labels, () if color is None else color)
+    values, _, names = style.assigned(found)
     scores, vectors = pca._model.scores(values)[:, pair], pca.components_[pair].T
     figure, ax = panel(ax, 7.5, 6.5)
-    style.scatter(ax, scores, np.zeros(len(scores), int))
-    style.name_points(ax, scores, names)
+    if color is None:
+        style.scatter(ax, scores, np.zeros(len(scores), int))
+    else:
+        scatter_by(ax, scores, found)
     lengths = np.hypot(*vectors.T)
     reach = np.quantile(np.hypot(*scores.T), 0.95) or 1.0
     shown = np.argsort(-lengths)[:top]
     tips = vectors[shown] * reach / lengths.max()
-    for j, tip, spot in zip(shown, tips, _apart(tips, reach), strict=True):
+    for tip in tips:
         ax.annotate(
             "",
             tip,
             (0, 0),
             arrowprops={"arrowstyle": "->", "color": RED, "shrinkA": 0, "shrinkB": 0},
         )
-        box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
-        ax.text(
-            *spot,
-            text(pca._recipe.names[j]),
-            color=RED,
-            ha="left" if tip[0] >= 0 else "right",
-            va="center",
-            bbox=box,
-        )
-        ax.update_datalim([spot * [1.45, 1.05]])
+    ax.update_datalim(tips * [1.3, 1.1])
     ax.axhline(0, color=GREY, linewidth=0.5)
     ax.axvline(0, color=GREY, linewidth=0.5)
     ax.set(xlabel=component_label(pca, pair[0]), ylabel=component_label(pca, pair[1]))
     ax.set_aspect("equal", "datalim")
     ax.autoscale_view()
+    box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0}
+    features = name_points(ax, tips, [pca._recipe.names[j] for j in shown], color=RED, bbox=box)
+    spread(ax, features + name_rows(ax, scores, names, labels is not None))
     return figure
 
 
@@ -157,22 +156,8 @@ def levels(model: Any, components: Sequence[int] = (1, 2), top: int = 30, ax: An
         size=10,
     )
     ax.legend(handles=ax.collections, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    style.name_points(ax, shown.to_numpy(), np.array(shown.index.get_level_values("level"), object))
+    spread(ax, name_points(ax, shown.to_numpy(), shown.index.get_level_values("level"), size=8))
     return figure
-
-
-def _apart(tips: Array, reach: float) -> Array:
-    """Where the arrows' names go: past the tips, and moved up until they do not overlap."""
-    spots, line = tips * 1.04, 0.11 * reach
-    order = np.argsort(spots[:, 1])
-    for rank, j in enumerate(order):
-        for below in order[:rank]:
-            if (
-                spots[j, 0] * spots[below, 0] >= 0
-                and abs(spots[j, 0] - spots[below, 0]) < 0.8 * reach
-            ):
-                spots[j, 1] = max(spots[j, 1], spots[below, 1] + line)
-    return spots
 
 
 def boxplot(model: Any, data: Any, top: int = 25) -> Figure:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dunsup.engine.batch import row_draws
 from dunsup.evaluate.inspection import Inspection
 from dunsup.kernels.jit import Array
 from dunsup.kernels.sparse import dense
@@ -52,7 +53,7 @@ def plane_of(found: Inspection) -> Plane:
         labels, origin, axes = linear_view(found.estimator, covariance, mean)
         points = (values - origin) @ axes
         if values.shape[1] == 1:  # a strip, spread out so that rows do not hide each other
-            points[:, 1] = np.random.default_rng(0).uniform(-1, 1, len(points))
+            points[:, 1] = row_draws(0).uniform(-1, 1, len(points))
         return Plane(points, labels, origin, axes)
     # Classical scaling of some landmark rows, and the rest placed from their dissimilarities.
     marks = np.arange(0, len(values), len(values) // _LANDMARKS + 1)

@@ -14,6 +14,7 @@ from dunsup.kernels.sparse import dense
 from dunsup.mixture.estimator import GaussianMixture
 from dunsup.pca.base import ComponentTransformer
 from dunsup.plot import style
+from dunsup.plot.names import name_rows, spread
 from dunsup.plot.plane import linear_view
 from dunsup.plot.style import GREY, RED, panel
 
@@ -88,6 +89,9 @@ def ellipses(
     """
     if not all(0 < level < 1 for level in levels):
         raise ValueError(f"levels must lie between 0 and 1, not {levels}.")
+    if labels is not None and (data is None or not hasattr(model, "fit")):
+        raise TypeError("labels names rows, so this plot then needs a model and the data.")
+    named = []
     if not hasattr(model, "fit"):
         mean, covariance = (
             np.asarray(x, float) for x in ((mean, covariance) if model is None else (model, data))
@@ -102,15 +106,15 @@ def ellipses(
         if means.shape[1] < 2:
             raise ValueError("Ellipses need at least two features.")
         gaps = means - weights @ means
-        spread = np.tensordot(weights, covariances, 1) + gaps.T * weights @ gaps
-        names, origin, axes = linear_view(estimator, spread, weights @ means)
+        whole = np.tensordot(weights, covariances, 1) + gaps.T * weights @ gaps
+        names, origin, axes = linear_view(estimator, whole, weights @ means)
         figure, ax = panel(ax, 7.5, 5.8)
         if data is not None:
             values, groups, rows = style.assigned(style.sample_of(model, data, labels))
             values = np.where(np.isnan(values := dense(values)), means[groups], values)
             points = (values - origin) @ axes
             style.scatter(ax, points, groups)
-            style.name_points(ax, points, rows)
+            named = name_rows(ax, points, rows, labels is not None)
         for c, (center, matrix) in enumerate(
             zip((means - origin) @ axes, covariances, strict=True)
         ):
@@ -125,4 +129,5 @@ def ellipses(
         f"Ellipses hold {' and '.join(f'{level:.0%}' for level in levels)}", color=GREY, size=10
     )
     ax.autoscale_view()
+    spread(ax, named)
     return figure

@@ -22,8 +22,6 @@ MARKERS = "os^DvP"
 LOOKS = len(COLOURS) * len(MARKERS)
 BLUE, ORANGE, RED = COLOURS[0], COLOURS[1], COLOURS[3]
 GREY = "#777777"
-#: Rows are named only while the names can be read.
-MOST_NAMES = 80
 _SAMPLE_ROWS = 3000
 _offscreen = ContextVar("offscreen", default=False)
 
@@ -38,6 +36,16 @@ def offscreen() -> Iterator[None]:
         _offscreen.reset(token)
 
 
+class _ShownOnce(Figure):
+    """A notebook shows a cell's value, and then every figure that pyplot still holds."""
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> None:
+        from matplotlib import pyplot
+
+        if "inline" in pyplot.get_backend():
+            pyplot.close(self)
+
+
 def panels(
     rows: int, columns: int, width: float, height: float, **options: Any
 ) -> tuple[Figure, Any]:
@@ -47,7 +55,9 @@ def panels(
     else:
         from matplotlib import pyplot
 
-        figure = pyplot.figure(figsize=(width, height), layout="constrained")
+        figure = pyplot.figure(
+            figsize=(width, height), layout="constrained", FigureClass=_ShownOnce
+        )
     axes = figure.subplots(rows, columns, squeeze=False, **options)
     for ax in axes.flat:
         ax.spines[["top", "right"]].set_visible(False)
@@ -79,26 +89,17 @@ def marker(cluster: int) -> str:
     return MARKERS[cluster // len(COLOURS) % len(MARKERS)]
 
 
+def dots(count: int, scale: float = 1.0) -> dict[str, Any]:
+    """The look of so many points: smaller and fainter as there are more."""
+    size, alpha = np.clip(9000 / count, 5, 24) * scale, np.clip(500 / count, 0.45, 0.85)
+    return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count > 300}
+
+
 def scatter(ax: Any, points: Array, clusters: Array, scale: float = 1.0) -> None:
-    """(m, 2) points by cluster, smaller and fainter as there are more."""
-    size, alpha = np.clip(9000 / len(points), 5, 24) * scale, np.clip(500 / len(points), 0.45, 0.85)
+    """(m, 2) points by cluster."""
     for cluster in np.unique(clusters % LOOKS):
         x, y = points[clusters % LOOKS == cluster].T
-        options = {
-            "marker": marker(cluster),
-            "alpha": alpha,
-            "linewidths": 0,
-            "rasterized": len(points) > 300,
-        }
-        ax.scatter(x, y, size, colour(cluster), **options)
-
-
-def name_points(ax: Any, points: Array, names: Sequence[object] | Array) -> None:
-    """Write each row's name beside it, if they are few."""
-    for point, name in zip(points, names, strict=True) if len(points) <= MOST_NAMES else ():
-        ax.annotate(
-            text(name, 20), point, (3, 2), textcoords="offset points", fontsize=7, color="#444444"
-        )
+        ax.scatter(x, y, color=colour(cluster), marker=marker(cluster), **dots(len(points), scale))
 
 
 def cluster_legend(figure: Any, names: Sequence[str]) -> None:
@@ -119,7 +120,9 @@ def having(model: Any, attribute: str, what: str) -> Any:
     raise TypeError(f"This plot needs {what}.")
 
 
-def sample_of(model: Any, data: Any, labels: str | None = None, columns: Any = ()) -> Inspection:
+def sample_of(
+    model: Any, data: Any, labels: str | None = None, columns: Any = (), size: int = _SAMPLE_ROWS
+) -> Inspection:
     """A bounded sample of the data with its clusters, from one pass."""
     if isinstance(data, Inspection):
         return data
@@ -127,7 +130,7 @@ def sample_of(model: Any, data: Any, labels: str | None = None, columns: Any = (
         data = getattr(model[0] if hasattr(model, "steps") else model, "sample_", None)
     if data is None:
         raise TypeError("This plot shows rows, so it needs the data as well as the model.")
-    return inspect(*own_part(model, data), _SAMPLE_ROWS, columns, labels)
+    return inspect(*own_part(model, data), size, columns, labels)
 
 
 def assigned(found: Inspection) -> tuple[Array, Array, Array]:

@@ -21,7 +21,9 @@ def _names(estimator: Any, data: Any, labels: Any) -> Any:
     if labels is None:
         return sample.index
     if not isinstance(labels, str):
-        labels = np.asarray(labels, object)
+        labels, rows = np.asarray(labels, object), estimator.n_samples_ + estimator.n_dropped_
+        if len(labels) != len(sample) and len(labels) < rows:
+            raise DataError(f"There are {len(labels):,} labels, and the data had {rows:,} rows.")
         return labels if len(labels) == len(sample) else labels[estimator.sample_indices_]
     if data is None:
         if labels not in sample:
@@ -69,10 +71,11 @@ def dendrogram(
     ax.add_collection(LineCollection(lines, colors=colours, linewidths=1.3))
     _, firsts, sizes = np.unique(slots[:n], return_index=True, return_counts=True)
     ticks = [
-        text(names[row], 20) if size == 1 else f"({size:,})"
+        text(names[row], 20) * bool(size == 1 or labels is not None)
+        + f" ({size:,})" * bool(size > 1)
         for row, size in zip(firsts, sizes, strict=True)
     ]
-    ax.set_xticks(range(count), ticks, rotation=90, size=8 if count <= 60 else 6)
+    ax.set_xticks(range(count), map(str.lstrip, ticks), rotation=90, size=8 if count <= 60 else 6)
     ax.tick_params(axis="x", length=0)
     if k > 1 or estimator.height is not None:
         ax.axhline(

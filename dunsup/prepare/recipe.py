@@ -297,9 +297,7 @@ class Recipe:
             points += self.center
         if self.logged:
             logged = np.isin(self.origins, self.logged)
-            points[..., logged] = np.sign(points[..., logged]) * np.expm1(
-                np.abs(points[..., logged])
-            )
+            points[..., logged] = signed_exp(points[..., logged])
         return points
 
     def from_original(self, points: Array) -> Array:
@@ -332,6 +330,11 @@ class Recipe:
 def signed_log(values: Array) -> Array:
     """`log1p` of the magnitude, with the value's sign."""
     return np.asarray(np.copysign(np.log1p(np.abs(values)), values))
+
+
+def signed_exp(values: Array) -> Array:
+    """The inverse of `signed_log`."""
+    return np.asarray(np.copysign(np.expm1(np.abs(values)), values))
 
 
 def _lengths(squares: Array) -> Array:

@@ -22,13 +22,15 @@ from dunsup.data.storage import write_whole
 from dunsup.describe import as_text, figure, percentage, tables, titles
 from dunsup.engine.batch import Batch
 from dunsup.errors import listed
+from dunsup.evaluate.distinctions import distinctions
 from dunsup.evaluate.inspection import Inspection, inspect
-from dunsup.evaluate.profiles import distinctions, profile_of
+from dunsup.evaluate.profiles import profile_of, profile_size
 from dunsup.evaluate.silhouettes import silhouette_of
+from dunsup.evaluate.typical import typical_of
 from dunsup.groups.estimator import PerGroup, rows_by_group
 from dunsup.pca.base import ComponentTransformer
 from dunsup.plot import style
-from dunsup.plot.rows import plain_numbers
+from dunsup.plot.heatmaps import has_traits
 from dunsup.prepare.moments import moments
 from dunsup.reporting import wording
 from dunsup.steps import own_part
@@ -36,6 +38,7 @@ from dunsup.version import __version__
 
 _SAMPLE_ROWS, _MOST_DRIFTING = 4000, 8
 _MOST_CLUSTERS, _MOST_CELLS = 100, (200, 40)
+_TYPICAL_ROWS, _TYPICAL_COLUMNS, _TYPICAL_CLUSTERS = 3, 12, 20
 
 
 class Page(str):
@@ -93,23 +96,38 @@ def _own_pictures(estimator: Any, captions: dict[str, str]) -> list[Picture]:
     return [_picture(text, getattr(plot, name), estimator) for name, text in captions.items()]
 
 
-def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
+def _typical_table(model: Any, found: Inspection) -> pd.DataFrame | None:
+    """Only what the model reads, since other columns could tell who a row is."""
+    read = estimators_of(model)[0]._recipe.inputs
+    features = [x for x in (*found.numeric, *found.categorical) if x.name in read and not x.length]
+    if not features:
+        return None
+    table = typical_of(found, _TYPICAL_ROWS, features[:_TYPICAL_COLUMNS], _TYPICAL_CLUSTERS)
+    names = titles(found.estimator)
+    return as_text(table, False).set_axis(
+        pd.Index([names[c] for c, _ in table.index], name="Cluster")
+    )
+
+
+def _clusters(model: Any, estimator: Any, found: Inspection, sample: Inspection) -> dict[str, Any]:
     sizes, total = found.sizes[1:], found.sizes[1:].sum()
     names = titles(estimator)
-    stories = zip(range(_MOST_CLUSTERS), sizes, distinctions(found)[1:], strict=False)
+    stories = zip(
+        range(_MOST_CLUSTERS), sizes, distinctions(found, 1 + _MOST_CLUSTERS)[1:], strict=False
+    )
     pictures = [
         _picture(
             "A sample of the rows, flattened to two dimensions. Numbers mark the clusters' centres.",
             plot.clusters,
             model,
-            found,
+            sample,
         )
     ]
-    if plain_numbers(found):
+    if has_traits(found):
         pictures.insert(
             0,
             _picture(
-                "Each cluster's averages. Red is above the overall average, and blue below.",
+                "Each cluster's averages and shares. Red is above those of all rows, and blue below.",
                 plot.centers,
                 model,
                 found,
@@ -133,10 +151,11 @@ def _clusters(model: Any, estimator: Any, found: Inspection) -> dict[str, Any]:
         ],
         "more": max(len(sizes) - _MOST_CLUSTERS, 0),
         "pictures": pictures,
+        "typical": _typical_table(model, sample),
         "evidence": _own_pictures(estimator, evidence),
     }
     if np.count_nonzero(found.counts[1:]) > 1:
-        widths = silhouette_of(found)
+        widths = silhouette_of(sample)
         section["separation"] = wording.separation(widths.average)
         section["widths"] = _picture(
             "A wide bar is a row that sits well in its cluster.", plot.silhouette, widths
@@ -148,7 +167,8 @@ def _profile_table(found: Inspection) -> pd.DataFrame:
     table = profile_of(found).drop(columns=["distinguished_by", "medians_from_sample"])
     table = table.iloc[: _MOST_CELLS[1], : _MOST_CELLS[0]]
     cells = as_text(table)
-    for name in table.columns[table.columns.str.endswith("_top_share")]:
+    shares = tuple(x.name + end for x in found.categorical for end in ("_top_share", "="))
+    for name in (name for name in table if name.startswith(shares) and table[name].dtype == float):
         cells[name] = list(map(percentage, table[name]))
     return cells.rename(index={-1: "unassigned"}).T
 
@@ -164,8 +184,8 @@ def report(
 ) -> Page:
     """One HTML page, which needs no network, on a model, how it divides `data`, and any drift.
 
-    It reads the data once. The file shows averages and common values of `columns`, and a
-    medoid's own values, so share it as you would share those.
+    It reads the data once. The file shows averages and common values of `columns`, and the features
+    of a few typical rows, so share it as you would share those.
 
     Parameters
     ----------
@@ -190,7 +210,12 @@ def report(
     url = None if path is None else os.fspath(path)
     if url is not None:
         check_apart(
-            url, [place for place in source.locations() if url.endswith(place.rpartition("/")[2])]
+            url,
+            [
+                place
+                for place in source.locations()
+                if url.lower().endswith(place.rpartition("/")[2].lower())
+            ],
         )
     content = rendered(model, source, title, columns, sample_weight)
     if url is not None:
@@ -279,9 +304,9 @@ def rendered(
     size = min(
         _SAMPLE_ROWS, max(500, (1 << 22) // last._recipe.width, 2000 * bool(source.matrix_entries))
     )
-    found = inspect(
-        model, source, size, columns if is_clustering else (), None, sample_weight, watch=True
-    )
+    drawn, described = (profile_size(last), columns) if is_clustering else (size, ())
+    found = inspect(model, source, drawn, described, None, sample_weight, watch=True)
+    sample = found.thinned(size)
     pca = next((each for each in estimators if isinstance(each, ComponentTransformer)), None)
     details = {
         caption: as_text(table.iloc[: _MOST_CELLS[0], : _MOST_CELLS[1]])
@@ -310,11 +335,11 @@ def rendered(
             "outliers": percentage(found.drift.outlier_share),
             "table": as_text(found.drift.by_feature.head(_MOST_DRIFTING).round(3)),
         },
-        explained=_explained(found),
+        explained=_explained(sample),
         warnings=[message for each in estimators for message in each.warnings_],
         why=wording.why(last),
         count=f"{count:,} {noun}",
-        clusters=is_clustering and _clusters(model, last, found),
+        clusters=is_clustering and _clusters(model, last, found, sample),
         components=pca
         and {
             "kept": percentage(pca.explained_variance_ratio_.sum()),

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 import dunsup as du
 from dunsup.engine.merging import merge_all
 from dunsup.evaluate.choice import METHODS
-from dunsup.evaluate.tallies import GroupMoments, LevelCounts, Strata
+from dunsup.evaluate.tallies import GroupMoments, LevelCounts, Strata, level_codes
 from dunsup.kernels.groups import group_moments
 from dunsup.pairwise import linkage
 from tests.helpers import ABC, any_units, blobs, cases, load_case, options_of, write_lake
@@ -245,7 +245,10 @@ def test_tallies_merge_to_those_of_the_whole(sizes):
     def tally(rows):
         moments = GroupMoments(*group_moments(values[rows], weights[rows], groups[rows], 3))
         levels = LevelCounts.of(
-            pa.chunked_array([words[rows]], pa.string()), weights[rows], groups[rows], 3
+            *level_codes(pa.chunked_array([words[rows]], pa.string())),
+            weights[rows],
+            groups[rows],
+            3,
         )
         return moments, levels, Strata(10, 3, keys[rows], groups[rows], (rows,)).trimmed()
 

@@ -1,4 +1,5 @@
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.text import Text
@@ -6,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.pipeline import make_pipeline
 
 import dunsup as du
-from tests.helpers import ABC, any_structure, blobs, write_lake
+from tests.helpers import ABC, ROOT, any_structure, blobs, write_lake
 
 HOSTILE = ["$x^$", "a$b$c", "<script>"]
 
@@ -122,3 +123,51 @@ def test_wide_data_and_many_clusters_stay_legible(rng):
         sum(len(dots.get_offsets()) for dots in du.plot.clusters(model, frame).axes[0].collections)
         < 5000
     )
+
+
+@pytest.mark.parametrize("name", ["biplot", "clusters", "ellipses"])
+def test_names_do_not_overprint(name):
+    states = pd.read_csv(ROOT / "examples/data/usarrests.csv", index_col=0)
+    model = (du.KMeans(4, scale=True) if name == "clusters" else du.PCA(scale=True)).fit(states)
+    figure = getattr(du.plot, name)(model, states)
+    figure.canvas.draw()
+    names = [each for each in figure.axes[0].texts if each.get_text() in {*states.index, *states}]
+    boxes = [Text.get_window_extent(each) for each in names]
+    assert len(boxes) >= 50 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_labels_are_never_ignored(shops):
+    pca, tree = du.PCA(columns=ABC).fit(shops), du.DivisiveClustering(3, columns=ABC).fit(shops)
+    plots = [("biplot", pca), ("ellipses", pca), ("clusters", tree), ("dendrogram", tree)]
+    for name, model in plots:
+        shown = words(getattr(du.plot, name)(model, shops, labels="name"))
+        assert sum(word.startswith("shop ") for word in shown) >= 20
+        with pytest.raises(du.DataError):
+            getattr(du.plot, name)(model, shops, labels="nome")
+    with pytest.raises(TypeError, match="labels"):
+        du.plot.ellipses(pca, labels="name")
+    with pytest.raises(du.DataError, match="2 labels"):
+        du.plot.dendrogram(tree, labels=["a", "b"])
+
+
+def test_rows_take_the_colours_of_a_column(shops, lake):
+    pca = du.PCA(columns=ABC).fit(lake)
+    ax = du.plot.biplot(pca, lake, color="group").axes[0]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["0", "1", "2"]
+    for dots, (_, own) in zip(ax.collections, shops.groupby("group"), strict=True):
+        assert_allclose(dots.get_offsets(), pca.transform(own)[:, :2])
+    model = du.KMeans(3, columns=ABC).fit(lake)
+    assert_allclose(
+        du.plot.clusters(model, lake, color="b").axes[0].collections[0].get_array(), shops.b
+    )
+    assert "(other)" in words(du.plot.clusters(model, lake, color="name"))
+
+
+def test_the_heatmap_has_levels_and_pairs_take_the_log(shops):
+    frame = shops[ABC].assign(a=10 ** (shops.a / 3), kind=shops.group.map("kind {}".format))
+    model = du.KMeans(3, log="a", one_hot="kind").fit(frame)
+    assert {"kind: kind 2", "100.0%", "a (median)"} <= words(du.plot.centers(model, frame))
+    figure = du.plot.pairs(model, frame)
+    across = np.concatenate([dots.get_offsets()[:, 0] for dots in figure.axes[3].collections])
+    assert_allclose(np.sort(across), np.log1p(np.sort(frame.a)))
+    assert words(figure) & {"1k", "10k"}

@@ -17,7 +17,7 @@ from dunsup.data.formats.credentials import delta_options, delta_url, fsspec_opt
 from dunsup.data.formats.deletes import StoredVector, decode_vector
 from dunsup.data.formats.selection import selected
 from dunsup.data.kinds import map_fields
-from dunsup.data.storage import locate, shown
+from dunsup.data.storage import locate, path_of, shown
 from dunsup.errors import DataError, listed
 from dunsup.kernels.jit import Array
 
@@ -73,7 +73,7 @@ def locate_table(table: Any, options: dict[str, Any] | None) -> tuple[AbstractFi
     """Where the files of a user's `DeltaTable` are."""
     url = table.table_uri
     if url.startswith("file://"):
-        return locate(unquote(url.removeprefix("file://")), None)
+        return locate(unquote(path_of(url)), None)
     # The library has no public way to ask a table for its keys.
     own = fsspec_options(url, getattr(table, "_storage_options", None) or {})
     return locate(unquote(url), options or own)
@@ -112,7 +112,7 @@ def delta_files(
     def place(url: str) -> tuple[AbstractFileSystem, str]:
         """A shallow clone has absolute URLs of another table's files."""
         if url.startswith("file:"):
-            return locate("/" + url.removeprefix("file:").lstrip("/"), None)
+            return locate(path_of(url), None)
         return (
             locate(url, filesystem.storage_options)
             if "://" in url

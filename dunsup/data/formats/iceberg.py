@@ -24,7 +24,7 @@ from dunsup.data.files import FIELD_ID, STORED_NAMES, File, TableSchema
 from dunsup.data.filters import Comparison, parse_filters, typed
 from dunsup.data.formats.deletes import PositionDeletes, PuffinVector, union
 from dunsup.data.kinds import is_text, map_fields
-from dunsup.data.storage import locate, shown
+from dunsup.data.storage import locate, path_of, shown
 from dunsup.errors import DataError
 
 Place = Callable[[str], tuple[AbstractFileSystem, str]]
@@ -57,7 +57,7 @@ def _places(filesystem_of: Callable[[str], AbstractFileSystem]) -> Place:
 
     def place(url: str) -> tuple[AbstractFileSystem, str]:
         if "://" not in url or url.startswith("file:"):
-            return locate(re.sub("^file:/*", "/", url), None)
+            return locate(path_of(url), None)
         scheme, _, path = url.partition("://")
         return once(f"{scheme}://{path.partition('/')[0]}"), strip_protocol(url)
 

@@ -1,4 +1,4 @@
-"""Plots of how rows and clusterings change."""
+"""Control charts."""
 
 from typing import Any
 
@@ -7,44 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dunsup.plot import style
-from dunsup.plot.style import BLUE, GREY, RED, panel, panels, text
-
-
-def comparison(result: Any, top: int = 30, ax: Any = None) -> Figure:
-    """The table of `compare` for the `top` largest clusters of each side, shaded by the share of its line."""
-    table = result.table
-    rows, columns = (
-        np.sort(np.argsort(-table.sum(axis=axis).to_numpy(), kind="stable")[:top])
-        for axis in (1, 0)
-    )
-    shares = table.div(table.sum(axis=1), axis=0).iloc[rows, columns]
-    figure, ax = panel(ax, min(3.5 + 0.7 * len(columns), 11), 2 + 0.35 * len(rows))
-    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
-    for (i, j), count in (
-        np.ndenumerate(table.iloc[rows, columns].to_numpy()) if len(columns) <= 12 else ()
-    ):
-        ax.text(
-            j,
-            i,
-            f"{count:,}",
-            ha="center",
-            va="center",
-            size=8,
-            color="white" if shares.iat[i, j] > 0.6 else "black",
-        )
-    ax.set_xticks(
-        range(len(columns)),
-        [text(label, 14) for label in shares.columns],
-        rotation=90 * (len(columns) > 12),
-    )
-    ax.set_yticks(range(len(rows)), map(text, shares.index))
-    ax.set(
-        xlabel=text(table.columns.name),
-        ylabel=text(table.index.name),
-        title=f"Adjusted Rand index {result.adjusted_rand:.2f}",
-    )
-    figure.colorbar(image, ax=ax, label="Share of the line")
-    return figure
+from dunsup.plot.style import BLUE, GREY, RED, panels, text
 
 
 def control(model: Any, data: Any, time: str, level: float = 0.99) -> Figure:
