@@ -4,7 +4,7 @@ OUT := demo-output
 FLIGHTS := $(OUT)/flights --columns dep_delay,arr_delay,air_time,distance --scale --missing drop \
 	--keep carrier,flight,tailnum,origin,dest,time_hour --overwrite
 
-.PHONY: demo test test-cluster test-spark test-anndata test-oldest lint wheel bench
+.PHONY: demo test test-cluster test-spark test-anndata test-oldest lint wheel site pictures bench
 
 .PRECIOUS: .venv/.%
 
@@ -47,6 +47,13 @@ wheel: .venv/.dev
 	rm -rf dist
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 	PYTHON=$(PYTHON) .ci/check-install dist/*.whl
+
+site: .venv/.site
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir build/doctrees docs site
+
+# The tutorials' pictures, which are committed.
+pictures: .venv/.demo
+	$(BIN)/python -m docs.pictures
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ONLY)

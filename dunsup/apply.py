@@ -35,11 +35,21 @@ _TARGETS: dict[str, type[Target]] = {"parquet": ParquetTarget, "delta": DeltaTar
 
 
 class Written(NamedTuple):
-    """What `write` wrote."""
+    """What `write` wrote.
+
+    Attributes
+    ----------
+    rows : int
+        All of them.
+    unassigned : int
+        Those that the model dropped. They have label -1, or NaN scores.
+    clusters : dict
+        The rows in each cluster. It is empty for a PCA.
+    """
 
     rows: int
-    unassigned: int  #: rows that the model dropped: they have label -1, or NaN scores
-    clusters: dict[int, int]  #: rows in each cluster; empty for a PCA
+    unassigned: int
+    clusters: dict[int, int]
 
 
 def augment(
@@ -55,15 +65,17 @@ def augment(
 
     Parameters
     ----------
-    model : fitted estimator, or a Pipeline of them
+    model : fitted estimator or Pipeline
+        A Pipeline may have any number of steps.
     data : any input
+        A path, a `Dataset`, a Dask collection, a frame or an array.
     keep : names or globs, optional
         By default, the columns that are not features.
-    prefix : str
+    prefix : str, default=""
         Put before the names of the results, to avoid a clash.
     vector : str, optional
         Packs a PCA's scores into one list column of this name.
-    outliers : bool
+    outliers : bool, default=False
         Adds `outlier_score`, and for scores from 0.9 on, the `outlier_columns` that make the row odd.
 
     Returns
@@ -135,19 +147,30 @@ def write(
 
     Parameters
     ----------
-    model, data, keep, prefix, vector, outliers
+    model : fitted estimator or Pipeline
+        As for `augment`.
+    data : any input
         As for `augment`.
     path : folder or URL
+        Where the rows go.
+    keep : names or globs, optional
+        As for `augment`.
+    prefix : str, default=""
+        As for `augment`.
+    vector : str, optional
+        As for `augment`.
     partition_by : names, optional
         Columns of the input, or "cluster", to split the output into `name=value` folders.
-    overwrite : bool or "partitions"
+    overwrite : bool or "partitions", default=False
         True replaces the files that dunsup wrote there, and no others. "partitions" replaces
         only the partitions that this call writes, as the input's own keys tell them: with
         `partition_by=["month", "cluster"]`, whole months.
-    format : {"parquet", "delta"}
+    format : {"parquet", "delta"}, default="parquet"
         "delta" publishes the rows in one commit, so that no reader sees a part of them.
     storage_options : dict, optional
         Passed to fsspec. By default, those of a `Dataset` on the same kind of store.
+    outliers : bool, default=False
+        As for `augment`.
 
     Returns
     -------

@@ -1,7 +1,6 @@
 """What every estimator shares: fitting through a `Training`, and scoring through a `Chain`."""
 
 import copy
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from dunsup.copying import check_not_copying
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
+from dunsup.docstrings import completed
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.threads import interruptible
 from dunsup.engine.weighted_rows import WeightedRows
@@ -26,7 +26,7 @@ from dunsup.kernels.jit import Array
 from dunsup.metric import FittedMetric, euclidean
 from dunsup.monitoring.reference import Measure, Reference
 from dunsup.prepare.features import Typing
-from dunsup.prepare.options import SHARED_PARAMETERS, Options
+from dunsup.prepare.options import Options
 from dunsup.prepare.preparation import Needs, Preparation, Survey
 from dunsup.prepare.recipe import Recipe, why_dense
 from dunsup.prepare.sparsity import Sparsity
@@ -82,9 +82,7 @@ class Estimator(Options, BaseEstimator):
         super().__init_subclass__(**options)
         tag = vars(cls).get("_tag") or f"{cls.__module__}.{cls.__qualname__}"
         register(cls, Layout(tag, None))
-        cls.__doc__ = cls.__doc__ and inspect.cleandoc(cls.__doc__).replace(
-            "{shared}", SHARED_PARAMETERS
-        )
+        cls.__doc__ = cls.__doc__ and completed(cls.__doc__)
 
     if TYPE_CHECKING:  # the fitted attributes, which `_adopt` sets
 
@@ -95,8 +93,8 @@ class Estimator(Options, BaseEstimator):
 
         Parameters
         ----------
-        X : path, Dataset, Dask collection, frame or array of shape (rows, columns)
-        y : ignored
+        y : any, optional
+            Ignored.
         sample_weight : array of shape (rows,), or a column name, optional
             A weight counts as that many repeats of the row.
         """
@@ -107,6 +105,11 @@ class Estimator(Options, BaseEstimator):
 
         It starts from this one where the method can. Clusters keep their numbers and names, and
         components their signs. The new model's `changes_` says which clusters moved, split or vanished.
+
+        Parameters
+        ----------
+        sample_weight : array of shape (rows,), or column name, optional
+            A weight counts as that many repeats of its row.
 
         Examples
         --------
@@ -154,7 +157,13 @@ class Estimator(Options, BaseEstimator):
         """Take over the numbering or the signs of an earlier model, judging by these rows."""
 
     def set_params(self, **params: Any) -> Self:
-        """Change parameters. `unknown` takes effect at once, and the others at the next fit."""
+        """Change parameters. `unknown` takes effect at once, and the others at the next fit.
+
+        Parameters
+        ----------
+        **params
+            The new values, by name.
+        """
         if "unknown" in params and "_recipe" in vars(self) and self._recipe.unknown != "missing":
             check_choice("unknown", params["unknown"], ["error", "ignore"])
             self.__dict__["_recipe"] = replace(self._recipe, unknown=params["unknown"])
@@ -202,6 +211,11 @@ class Estimator(Options, BaseEstimator):
 
         Lazy input gives a Dask array that is chunked by rows, and other input a NumPy array.
         Sparse input stays sparse unless it is centred. A dropped row then has NaN in its first feature.
+
+        Parameters
+        ----------
+        data : any input
+            A path, a `Dataset`, a Dask collection, a frame or an array.
 
         Examples
         --------
@@ -382,16 +396,34 @@ class Transformer(TransformerMixin, Estimator, auto_wrap_output_keys=None):
         return as_pandas(step.outputs[0], result, source.index)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """`fit`, then `transform`."""
+        """`fit`, then `transform`.
+
+        Parameters
+        ----------
+        sample_weight : array of shape (rows,), or column name, optional
+            A weight counts as that many repeats of its row.
+        """
         source = self._source(X)
         return self.fit(source, y, sample_weight).transform(source)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the columns that `transform` gives."""
+        """The names of the columns that `transform` gives.
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            Ignored. It is there for scikit-learn's Pipelines.
+        """
         return np.array(self._transformation().outputs[0].columns, object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Have `transform` give "pandas" or "polars" frames for in-memory input, or "default"."""
+        """Have `transform` give "pandas" or "polars" frames for in-memory input, or "default".
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"}, optional
+            None changes nothing.
+        """
         if transform is not None:
             check_choice("transform", transform, ["default", "pandas", "polars"])
             self._container = transform
@@ -430,6 +462,11 @@ class Clusterer(ClusterMixin, Estimator):
         """A copy whose clusters have these names. Others keep any that they have, or their numbers.
 
         `augment` and `write` then add `cluster_name`, and profiles, plots and reports use it.
+
+        Parameters
+        ----------
+        names : dict of {cluster: name}, or list
+            A list has the names in the clusters' order.
 
         Examples
         --------
@@ -518,7 +555,13 @@ class Clusterer(ClusterMixin, Estimator):
         return self._rows(X, self._fitted_model.labels, LABELS)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """`fit`, then the cluster of each row."""
+        """`fit`, then the cluster of each row.
+
+        Parameters
+        ----------
+        sample_weight : array of shape (rows,), or column name, optional
+            A weight counts as that many repeats of its row.
+        """
         source = self._source(X)
         self.fit(source, y, sample_weight)
         return self.predict(source) if source.lazy else self.labels_

@@ -14,6 +14,15 @@ def refit(model: Any, data: Any, sample_weight: Any = None) -> Any:
 
     In a Pipeline each step continues its own, and another library's steps are fitted anew.
 
+    Parameters
+    ----------
+    model : fitted estimator or Pipeline
+        A Pipeline may have any number of steps.
+    data : any input
+        A path, a `Dataset`, a Dask collection, a frame or an array.
+    sample_weight : array of shape (rows,), or column name, optional
+        A weight counts as that many repeats of its row.
+
     Examples
     --------
     >>> import dunsup as du
@@ -35,6 +44,13 @@ def refit(model: Any, data: Any, sample_weight: Any = None) -> Any:
 
 def named(model: Any, names: Mapping[int, str]) -> Any:
     """A copy of a clusterer, or of a Pipeline that ends in one, whose clusters have names.
+
+    Parameters
+    ----------
+    model : fitted clusterer or Pipeline
+        A Pipeline must end in a clusterer.
+    names : dict of {cluster: name}, or list
+        A list has the names in the clusters' order.
 
     Examples
     --------

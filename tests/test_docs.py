@@ -4,14 +4,11 @@ import shlex
 import matplotlib.pyplot as plt
 import pytest
 
+from docs.pictures import blocks, run
 from examples.flights_lake import write_lake
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +24,7 @@ def folder(tmp_path_factory):
 def test_the_python_examples_run(page, folder, tmp_path, monkeypatch, capsys):
     (tmp_path / "flights").symlink_to(folder / "flights")
     monkeypatch.chdir(tmp_path)
-    for code in blocks(page, "python"):
-        exec(code, {})
+    assert all((tmp_path / picture).exists() for picture in run(page))
     plt.close("all")
     assert capsys.readouterr().out
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import sqlglot
 from numpy.testing import assert_allclose
@@ -77,7 +78,7 @@ def records(frame):
 @pytest.fixture(scope="module")
 def in_duckdb(later):
     with duckdb.connect() as connection:
-        connection.register("my table", later)
+        connection.register("my table", pa.table(later))
         yield lambda query: connection.sql(query).df()
 
 

@@ -53,7 +53,12 @@ def commands_in(source: bytes | str, names: list[str]) -> Iterator[Command]:
         text = ast.get_docstring(node) or ""
         docstring = numpydoc.parse(text)
         parameters = [
-            Parameter(p.arg_name, p.type_name, p.description or "", literals.get(p.arg_name))
+            Parameter(
+                p.arg_name,
+                p.type_name.partition(", default")[0],
+                p.description or "",
+                literals.get(p.arg_name),
+            )
             for p in docstring.params
             if p.args[0] == "param" and p.type_name
         ]

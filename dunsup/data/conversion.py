@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dunsup.data.kinds import is_text
@@ -152,3 +153,8 @@ def converted(values: Any, type_: pa.DataType) -> Any:
     if pa.types.is_dictionary(type_) and not pa.types.is_dictionary(values.type):
         values = converted(values, type_.value_type).dictionary_encode()
     return values.cast(type_)
+
+
+def null_where(mask: Any, values: Any) -> Any:
+    """The values, with nulls where `mask` holds. With a plain None, PyArrow 21 garbles sliced text."""
+    return pc.if_else(mask, pa.nulls(len(values), values.type), values)

@@ -40,8 +40,12 @@ class Dataset:
         Passed to fsspec, for example an endpoint and keys. They are never saved or shown.
     version : int, optional
         A Delta table's version, or an Iceberg table's snapshot id. By default, the latest.
-    delimiter, decimal, encoding : str
-        For CSV files. The delimiter is detected unless it is given.
+    delimiter : str, optional
+        Of a CSV file. By default, it is detected.
+    decimal : str, default="."
+        Its decimal mark.
+    encoding : str, default="utf-8"
+        Its encoding.
     header : bool, optional
         Whether a CSV file's first row names the columns. It must be given if that row is all numbers.
 

@@ -1,5 +1,6 @@
 """Which files make up a table, and in which order. A table's log, where there is one, comes first."""
 
+import errno
 import glob
 import os
 import posixpath
@@ -110,8 +111,12 @@ def _as_file(filesystem: AbstractFileSystem, path: str) -> File | None:
     try:
         with store_errors(path):
             info = _followed(filesystem, filesystem.info(path))
-    except FileNotFoundError:
-        return None
+    except OSError as error:
+        if (
+            isinstance(error, FileNotFoundError) or error.errno == errno.EINVAL
+        ):  # a glob, on Windows
+            return None
+        raise
     if info["type"] == "directory" or info.get("mimetype") == "text/html":
         return None
     if info["size"] is None:

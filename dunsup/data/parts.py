@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 
-from dunsup.data.conversion import as_text
+from dunsup.data.conversion import as_text, null_where
 from dunsup.data.files import NULL_PARTITION
 from dunsup.data.storage import in_parallel, is_local, make_folder, store_errors
 from dunsup.errors import DataError
@@ -76,7 +76,7 @@ class PartWriter:
             return
         # Hive, Spark and Delta have no folder for empty text, and take it for null.
         keys = [as_text(table[name]) for name in self.partition_by]
-        keys = [pc.if_else(pc.equal(key, ""), None, key) for key in keys]
+        keys = [null_where(pc.equal(key, ""), key) for key in keys]
         names = [str(j) for j in range(len(keys))]
         numbered = pa.table([*keys, np.arange(len(table))], names=[*names, "row"])
         groups = numbered.group_by(names, use_threads=False).aggregate([("row", "list")])

@@ -24,7 +24,8 @@ def cluster(where: str | os.PathLike[str], timeout: float | None = None) -> Iter
 
     Parameters
     ----------
-    where : a YAML file like those in `cluster_configs/`, or a running scheduler's address
+    where : path or str
+        A YAML file like those in `cluster_configs/`, or a running scheduler's address.
     timeout : float, optional
         Seconds to wait for the workers. By default, the file's `timeout`, or 120.
 

@@ -19,12 +19,12 @@ def configure(
 
     Parameters
     ----------
-    cache : bytes, or text such as "2GB"
-        Memory for decoded blocks that a fit reuses; on a cluster, the total over all workers.
+    cache : int or str, optional
+        Bytes, such as "2GB", for decoded blocks that a fit reuses; on a cluster, the total over all workers.
         The default is 30% of the memory limit, or less where that is tight.
-    threads : int
+    threads : int, optional
         Threads to use without a cluster. The default is the CPU allocation, as far as memory allows.
-    progress : bool
+    progress : bool, optional
         False hides progress bars, which otherwise show on a terminal and in a notebook, and the
         notice that routines are being compiled.
 

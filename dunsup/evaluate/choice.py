@@ -31,12 +31,14 @@ class Choice:
     Attributes
     ----------
     best_k : int
+        The count that was chosen.
     best_estimator : estimator or Pipeline
         Fitted on all rows. It keeps the table as `choice_`, for its report.
     table : DataFrame with a row for each k
         `variance_explained` (NaN unless the metric is Euclidean), `smallest_share`,
         `silhouette`, and the method's own scores.
     method : str
+        By which it was chosen.
     clear : bool
         False if the data shows no clear clusters, so that `best_k` is only a way to divide it.
     """
@@ -72,11 +74,14 @@ def choose_k(
     estimator : a clusterer, or a Pipeline that ends in one
         It is not changed.
     data : any input
-    k : the counts to try
-    method : {"silhouette", "elbow", "gap", "stability"}
+        A path, a `Dataset`, a Dask collection, a frame or an array.
+    k : iterable of int, default=range(2, 11)
+        The counts to try.
+    method : {"silhouette", "elbow", "gap", "stability"}, default="silhouette"
         The widest silhouette; the sharpest bend in the variance explained; the least k within
         one standard error of the largest gap; or the largest k whose clusters replicate.
-    sample_weight : array or column name, optional
+    sample_weight : array of shape (rows,), or column name, optional
+        A weight counts as that many repeats of its row.
 
     Examples
     --------

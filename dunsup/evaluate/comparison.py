@@ -11,11 +11,11 @@ import pyarrow as pa
 from sklearn.base import clone
 
 from dunsup.apply import through
-from dunsup.base import estimators_of
+from dunsup.base import Clusterer, estimators_of
 from dunsup.data.excerpts import Excerpt
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Request, as_table
-from dunsup.describe import as_html
+from dunsup.describe import as_html, titles
 from dunsup.engine.batch import row_draws
 from dunsup.engine.merging import merge_all
 from dunsup.engine.rows import Rows
@@ -45,11 +45,14 @@ class Comparison:
         1 for the same clusters, and about 0 for chance.
     by_cluster : DataFrame, by cluster of a
         Its `size`, its best `match` in b, and their `jaccard` index.
+    titles : (dict, dict)
+        For each side that is a model, from a cluster to what plots call it.
     """
 
     table: pd.DataFrame
     adjusted_rand: float
     by_cluster: pd.DataFrame
+    titles: tuple[dict[int, str], ...] = ({}, {})
 
     def __repr__(self) -> str:
         return f"Comparison(adjusted_rand={self.adjusted_rand:.4f}, shape={self.table.shape})"
@@ -69,13 +72,28 @@ def _adjusted_rand(table: Array) -> float:
     return float((both - chance) / room) if (room := (first + second) / 2 - chance) else 1.0
 
 
+def _name_of(side: Any, otherwise: str) -> str:
+    name = side.name if isinstance(side, pd.Series) else side
+    return name if isinstance(name, str) else otherwise
+
+
+def _titles_of(side: Any) -> dict[int, str]:
+    last = side[-1] if hasattr(side, "steps") else side
+    return (
+        {-1: "unassigned", **dict(enumerate(titles(last)))} if isinstance(last, Clusterer) else {}
+    )
+
+
 def compare(a: Any, b: Any, data: Any = None) -> Comparison:
     """Cross-tabulate two clusterings, in one pass.
 
     Parameters
     ----------
-    a, b : fitted clusterer or Pipeline, the name of a column, or labels of shape (rows,)
-    data : any input
+    a : fitted clusterer or Pipeline, column name, or labels of shape (rows,)
+        The clustering on the lines of the table.
+    b : the same
+        That on its columns.
+    data : any input, optional
         Not needed for two arrays.
 
     Examples
@@ -99,12 +117,8 @@ def compare(a: Any, b: Any, data: Any = None) -> Comparison:
         counts = Rows(passes, reader).reduce(partial(count_pairs, first, second), "Comparing")
     if not counts:
         raise DataError("The data has no rows to compare.")
-    pairs = pd.MultiIndex.from_tuples(
-        counts,
-        names=[s if isinstance(s, str) else n for s, n in ((a, "a"), (b, "b"))]
-        if a is not b
-        else None,
-    )
+    names = [_name_of(a, "a"), _name_of(b, "b")]
+    pairs = pd.MultiIndex.from_tuples(counts, names=names if names[0] != names[1] else ["a", "b"])
     table = pd.Series(list(counts.values()), pairs).unstack(-1, 0).sort_index().sort_index(axis=1)
     assigned = table.loc[tuple(axis.notna() & ~axis.isin([-1]) for axis in table.axes)]
     if assigned.empty:
@@ -116,7 +130,10 @@ def compare(a: Any, b: Any, data: Any = None) -> Comparison:
         "jaccard": overlap.max(axis=1),
     }
     return Comparison(
-        table, _adjusted_rand(assigned.to_numpy(float)), pd.DataFrame(best, assigned.index)
+        table,
+        _adjusted_rand(assigned.to_numpy(float)),
+        pd.DataFrame(best, assigned.index),
+        (_titles_of(a), _titles_of(b)),
     )
 
 
@@ -132,6 +149,19 @@ def stability(
 
     From 0.75 a cluster is stable, and under 0.5 it has dissolved. The result has the shape (clusters,).
     The resamples are bootstrap draws from about `sample_size` rows of `data`.
+
+    Parameters
+    ----------
+    model : fitted clusterer or Pipeline
+        A Pipeline must end in a clusterer.
+    data : any input
+        A path, a `Dataset`, a Dask collection, a frame or an array.
+    n_resamples : int, default=20
+        How many fits to compare with.
+    sample_size : int, default=3000
+        About how many rows they draw from.
+    random_state : int, default=0
+        The seed of the sample.
 
     Examples
     --------
@@ -195,6 +225,13 @@ def drift(model: Any, data: Any) -> Drift:
 
     It judges by the size of a change, so a great many rows from the same source raise no alarm. Of a
     large input it tallies a sample of each batch. New levels are counted, whatever `unknown` is.
+
+    Parameters
+    ----------
+    model : fitted estimator or Pipeline
+        A Pipeline may have any number of steps.
+    data : any input
+        A path, a `Dataset`, a Dask collection, a frame or an array.
 
     Examples
     --------

@@ -58,13 +58,11 @@ def contrasts(found: Inspection) -> Contrasts:
     ordered = np.sort(found.numbers[_even_rows(found, _EVEN_ROWS)], axis=0)
     places = (np.arange(_RANK_STEPS)[:, None] + 0.5) / _RANK_STEPS * np.isfinite(ordered).sum(0)
     steps = np.take_along_axis(ordered, places.astype(int), 0)
-    balance = np.nan_to_num(np.sign(medians[:-1, None] - steps)).sum(axis=1)
+    balance = (medians[:-1, None] > steps).sum(axis=1) - (medians[:-1, None] < steps).sum(axis=1)
     of_medians = ndtri(0.5 + balance / (2 * _RANK_STEPS + 2))
     by_median = np.abs(of_medians) > np.maximum(_UNDERSTATED * np.abs(of_means), 2 * _NOTABLE)
     by_median[:, found.logged] = np.abs(of_medians[:, found.logged]) >= _NOTABLE
-    return Contrasts(
-        of_means, of_medians, by_median & (of_medians * (medians[:-1] - medians[-1]) > 0)
-    )
+    return Contrasts(of_means, of_medians, by_median & (medians[:-1] != medians[-1]))
 
 
 def level_contrasts(shares: Array) -> Array:

@@ -65,11 +65,14 @@ def profile(model: Any, data: Any, columns: Any = None, sample_weight: Any = Non
 
     Parameters
     ----------
-    model : fitted clusterer or a Pipeline that ends in one; or labels, as an array or a column's name
+    model : fitted clusterer or Pipeline, column name, or labels of shape (rows,)
+        The clustering to describe.
     data : any input
+        A path, a `Dataset`, a Dask collection, a frame or an array.
     columns : names or globs, optional
         Features or not. By default, all but identifiers and the index.
-    sample_weight : array or column name, optional
+    sample_weight : array of shape (rows,), or column name, optional
+        A weight counts as that many repeats of its row.
 
     Returns
     -------

@@ -27,9 +27,11 @@ class Silhouette:
     Attributes
     ----------
     average : float
+        Over all rows.
     standard_error : float
         Of the average, from sampling. It is 0 when every row was scored.
     by_cluster : Series of shape (clusters,)
+        Each cluster's average.
     widths, labels, weights : Series of shape (scored rows,)
         By position in the input: each row's width, its cluster, and the rows that it stands for.
     """
@@ -124,13 +126,17 @@ def silhouette(
 
     Parameters
     ----------
-    model : fitted clusterer or a Pipeline that ends in one; or labels, as an array or a column's name
+    model : fitted clusterer or Pipeline, column name, or labels of shape (rows,)
+        The clustering to score.
     data : any input
-    sample_size : int
+        A path, a `Dataset`, a Dask collection, a frame or an array.
+    sample_size : int, default=20000
         Up to this many rows the result is exact. Above it, it comes from a sample in which
         every cluster, however small, has rows, and which is reweighted by the clusters' sizes.
-    sample_weight : array or column name, optional
-    random_state : int
+    sample_weight : array of shape (rows,), or column name, optional
+        A weight counts as that many repeats of its row.
+    random_state : int, default=0
+        The seed of the sample.
     **options
         With labels: the shared parameters, such as `columns` and `scale`, for Euclidean distances.
 

@@ -46,9 +46,11 @@ def typical_rows(
 
     Parameters
     ----------
-    model : fitted clusterer, or a Pipeline that ends in one
+    model : fitted clusterer or Pipeline
+        A Pipeline must end in a clusterer.
     data : any input
-    n : int, default 3
+        A path, a `Dataset`, a Dask collection, a frame or an array.
+    n : int, default=3
         The rows for each cluster.
     columns : names or globs, optional
         Those to show. By default, all but identifiers and the index.

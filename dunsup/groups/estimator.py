@@ -90,7 +90,8 @@ class PerGroup(BaseEstimator):
 
     Parameters
     ----------
-    estimator : an unfitted dunsup estimator
+    estimator : unfitted dunsup estimator
+        Each group gets a copy.
     by : column, or list of columns
         They are no features, unless the estimator's `columns` names them.
 
@@ -100,6 +101,12 @@ class PerGroup(BaseEstimator):
         From a group's value, or tuple of values, to its fitted estimator.
     skipped_ : dict
         From a group that has no model to its rows.
+    by_ : list of str
+        The columns that make the groups.
+    n_passes_ : int
+        How many times the groups' rows were read.
+    warnings_ : list of str
+        What the fit warned of. Each model also has its own.
 
     Examples
     --------
@@ -114,11 +121,23 @@ class PerGroup(BaseEstimator):
     by: Any
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit each group. The parameters are those of any estimator's `fit`."""
+        """Fit each group. The parameters are those of any estimator's `fit`.
+
+        Parameters
+        ----------
+        sample_weight : array of shape (rows,), or column name, optional
+            A weight counts as that many repeats of its row.
+        """
         return self._fit_after({}, X, sample_weight)
 
     def refit(self, X: Any, sample_weight: Any = None) -> Self:
-        """A new model, in which each group that had one continues it."""
+        """A new model, in which each group that had one continues it.
+
+        Parameters
+        ----------
+        sample_weight : array of shape (rows,), or column name, optional
+            A weight counts as that many repeats of its row.
+        """
         check_is_fitted(self)
         fresh: Self = clone(self)
         return fresh._fit_after(self.models_, X, sample_weight)

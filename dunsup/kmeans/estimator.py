@@ -62,17 +62,17 @@ class KMeans(CenterClusterer):
 
     Parameters
     ----------
-    n_clusters : int
+    n_clusters : int, default=8
         The number of clusters, up to 1,000,000.
-    init : {"k-means||", "k-means++", "random"} or array of shape (clusters, features)
+    init : {"k-means||", "k-means++", "random"} or array of shape (clusters, features), default="k-means||"
         An array is in the columns' own units, and keeps its order.
-    n_init : int or "auto"
+    n_init : int or "auto", default="auto"
         Restarts. "auto" makes from 1 to 25, as far as they are cheap.
-    algorithm : {"minibatch", "lloyd"}
+    algorithm : {"minibatch", "lloyd"}, default="minibatch"
         "minibatch" iterates on growing samples first. "lloyd" uses all rows from the seeds on.
-    max_iter : int
+    max_iter : int, default=300
         The most updates on all rows.
-    tol : float
+    tol : float, default=1e-05
         Stop when another update would lower the inertia by less than this share. Where
         passes are cheap or progress is fast, the fit goes further; with very many
         clusters and features, where they are dear, "minibatch" stops sooner.
@@ -83,13 +83,14 @@ class KMeans(CenterClusterer):
     Attributes
     ----------
     cluster_centers_ : array of shape (clusters, features)
-        In the columns' own units, largest cluster first.
-    cluster_sizes_, within_ss_ : arrays of shape (clusters,)
+        In the columns' own units, largest cluster first. For a column in `log`, it is a geometric mean.
+    within_ss_ : array of shape (clusters,)
+        Each cluster's sum of squares about its centre, in the clustered space.
     inertia_, between_ss_, total_ss_ : float
-        Sums of squares in the clustered space, over all rows, for exactly these centres.
-    labels_ : array of shape (rows,)
-        Only after a fit in memory.
+        The sums of squares within clusters, between them and in all, for exactly these centres.
     n_iter_ : int
+        The updates on all rows.
+    {cluster attributes}
 
     Examples
     --------
@@ -324,7 +325,13 @@ class KMeans(CenterClusterer):
         }
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of `X` about the centres, so that larger is better."""
+        """Minus the inertia of `X` about the centres, so that larger is better.
+
+        Parameters
+        ----------
+        sample_weight : array of shape (rows,), or column name, optional
+            A weight counts as that many repeats of its row.
+        """
         return -self._total(X, self._fitted_model.squares, sample_weight)[0]
 
     def summary(self) -> pd.DataFrame:

@@ -294,7 +294,13 @@ class MixtureClusterer(SoftClusterer):
         )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log density of the rows."""
+        """The mean log density of the rows.
+
+        Parameters
+        ----------
+        sample_weight : array of shape (rows,), or column name, optional
+            A weight counts as that many repeats of its row.
+        """
         total, weight = self._total(X, self._fitted_model.log_densities, sample_weight)
         return total / weight
 

@@ -36,22 +36,22 @@ class LatentClass(MixtureClusterer):
 
     Parameters
     ----------
-    n_components : "auto", int or list of int
+    n_components : "auto", int or list of int, default="auto"
         The number of classes. "auto" tries 1 to 9.
     types : dict of {name or glob: kind}, optional
         "numeric" or "nominal", where a column's type does not tell. Gower's other kinds are nominal.
-    criterion : {"bic", "icl", "aic"}
+    criterion : {"bic", "icl", "aic"}, default="bic"
         What the search maximises.
-    init : {"auto", "kmeans", "k-means||", "k-means++", "random"} or array
+    init : {"auto", "kmeans", "k-means||", "k-means++", "random"} or array, default="auto"
         "auto" tries several kinds of start. An array holds memberships, of shape
         (rows, classes), and keeps its order.
-    n_init : int
+    n_init : int, default=1
         How many starts of each kind.
-    reg_covar : float
+    reg_covar : float, default=1e-08
         Added to each variance, as a share of its column's scale.
-    max_iter : int
+    max_iter : int, default=5000
         The most EM steps. With 0 and a given `init`, the result is its M-step.
-    tol : float
+    tol : float, default=2e-05
         Stop when a step gains less log-likelihood per row. Small data goes further.
     checkpoint : folder or URL, optional
         Keeps what each pass finds, so that the same fit, run again, goes on from where it stopped.
@@ -59,15 +59,13 @@ class LatentClass(MixtureClusterer):
 
     Attributes
     ----------
-    n_components_, n_parameters_, n_iter_ : int
-    weights_, cluster_sizes_ : arrays of shape (classes,)
-    means_, variances_ : DataFrames of shape (classes, numeric columns)
-        In the columns' own units.
-    probabilities_ : dict of {column: DataFrame of shape (classes, levels)}
+    means_, variances_ : DataFrames of shape (clusters, numeric columns)
+        In the columns' own units. For a column in `log`, the mean is geometric.
+    probabilities_ : dict of {column: DataFrame of shape (clusters, levels)}
+        The chance of each level within each class.
     separation_ : Series of shape (columns,)
         The share of the classes' entropy that each column alone removes, at most. Largest first.
-    log_likelihood_, bic_, icl_, aic_, selection_, converged_
-        As in `GaussianMixture`.
+    {mixture attributes}
 
     Examples
     --------

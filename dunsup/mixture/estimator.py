@@ -22,23 +22,23 @@ class GaussianMixture(MixtureClusterer):
 
     Parameters
     ----------
-    n_components : "auto", int or list of int
+    n_components : "auto", int or list of int, default="auto"
         "auto" tries 1 to 9.
-    covariance_type : "auto", a name, or a list of names
+    covariance_type : "auto", a name, or a list of names, default="auto"
         mclust's codes from "EII" to "VVV", or "full", "tied", "diag" and "spherical".
         "auto" tries them all.
-    criterion : {"bic", "icl", "aic"}
+    criterion : {"bic", "icl", "aic"}, default="bic"
         What the search maximises.
-    init : {"auto", "kmeans", "k-means||", "k-means++", "random"} or array
+    init : {"auto", "kmeans", "k-means||", "k-means++", "random"} or array, default="auto"
         "auto" tries several kinds of start. An array holds memberships, of shape
         (rows, components), or means, of shape (components, features), and keeps its order.
-    n_init : int
+    n_init : int, default=1
         How many starts of each kind.
-    reg_covar : float
+    reg_covar : float, default=1e-08
         Added to each variance, as a share of its column's scale.
-    max_iter : int
+    max_iter : int, default=500
         The most EM steps. With 0 and a given `init`, the result is its M-step.
-    tol : float
+    tol : float, default=2e-05
         Stop when a step gains less log-likelihood per row. Small data goes further.
     checkpoint : folder or URL, optional
         Keeps what each pass finds, so that the same fit, run again, goes on from where it stopped.
@@ -48,18 +48,13 @@ class GaussianMixture(MixtureClusterer):
     ----------
     covariance_type_ : str
         The mclust code that won.
-    n_components_, n_parameters_, n_iter_ : int
-    weights_, cluster_sizes_ : arrays of shape (components,)
-    means_ : array of shape (components, features)
-    covariances_ : array of shape (components, features, features)
-    variances_ : array of shape (components, features)
-        All in the columns' own units.
-    log_likelihood_, bic_, icl_, aic_ : float
-        Over all rows, in the clustered space. Larger is better, as in mclust.
-    selection_ : DataFrame
-        A row for each candidate, best first. `all_rows` tells exact scores from those that
-        are projected from a sample, and `failure` says why a candidate has none.
-    converged_ : bool
+    means_ : array of shape (clusters, features)
+        In the columns' own units. For a column in `log`, it is a geometric mean.
+    covariances_ : array of shape (clusters, features, features)
+        In the same units.
+    variances_ : array of shape (clusters, features)
+        Their diagonals.
+    {mixture attributes}
 
     Examples
     --------

@@ -33,6 +33,7 @@ class Drift:
     Attributes
     ----------
     drifted : bool
+        Whether any change is large.
     by_feature : DataFrame, by source column, largest change first
         `psi` is the population stability index, with missing values and new levels as bins.
     by_cluster : DataFrame, by cluster
@@ -40,6 +41,7 @@ class Drift:
     outlier_share : float
         Of rows with an outlier score over 0.99, which is 1% of the training rows.
     reasons : list of str
+        The large changes, in words.
     """
 
     drifted: bool

@@ -43,14 +43,17 @@ def distances(
     Parameters
     ----------
     X : any input with n rows
+        The rows, or the columns, to compare.
     Y : any input with m rows, optional
         By default, `X`. Its features must fit in memory. Preparation is learned from `X`, and
         Gower's ranges cover both.
-    metric : str or Gower
+    metric : str or Gower, default="euclidean"
         "euclidean", "manhattan", "chebyshev", "cosine", "correlation", "binary" (or "jaccard"),
         "hamming" (a count) or "gower".
-    axis : {"rows", "columns"}
-    sample_weight : array or column name, optional
+    axis : {"rows", "columns"}, default="rows"
+        What to compare.
+    sample_weight : array of shape (rows,), or column name, optional
+        A weight counts as that many repeats of its row.
     **options
         The parameters that every estimator shares, such as `columns` and `scale`.
 

@@ -32,13 +32,13 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
 
     Parameters
     ----------
-    n_clusters : int
+    n_clusters : int, default=2
         The number of clusters.
-    fuzziness : float
+    fuzziness : float, default=2.0
         Above 1. Near 1 memberships are crisp, and too high a value makes them all equal.
-    max_iter : int
+    max_iter : int, default=500
         The most iterations.
-    tol : float
+    tol : float, default=1e-08
         Stop when no membership moves by more.
     {sampling}
     {shared}
@@ -49,10 +49,9 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
         FANNY's objective, over all rows.
     dunn_coefficient_ : float
         The mean sum of squared memberships: 1 if crisp, and 1 / k if uniform.
-    cluster_sizes_ : array of shape (clusters,)
-        By each row's largest membership.
-    exact_, sample_, agreement_
-        Whether no sampling was needed, the best draw, and the draws' adjusted Rand index.
+    n_iter_ : int
+        The iterations on the best draw.
+    {sample attributes}
 
     Examples
     --------

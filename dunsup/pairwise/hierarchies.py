@@ -152,7 +152,15 @@ class Hierarchy(SampledClusterer):
         return fitted | {"n_clusters_": len(sizes)}
 
     def cut(self, n_clusters: int | None = None, height: float | None = None) -> Self:
-        """A new fitted model from the same tree, cut by count or by height. No data is read."""
+        """A new fitted model from the same tree, cut by count or by height. No data is read.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            The number of clusters.
+        height : float, optional
+            Where to cut. Give one or the other.
+        """
         leaves, other = self._fitted_model, copy.copy(self)
         other.set_params(n_clusters=n_clusters, height=height)._check()
         other.__dict__.update(
@@ -211,16 +219,7 @@ class AgglomerativeClustering(Hierarchy):
 
     Attributes
     ----------
-    linkage_matrix_ : array of shape (sampled rows - 1, 4)
-        In SciPy's format. Its leaves are the rows of `sample_`.
-    coefficient_, cophenetic_correlation_ : float
-    cluster_sizes_ : array of shape (clusters,)
-    exact_ : bool
-        Whether no sampling was needed.
-    sample_ : DataFrame
-        The rows of the tree. `sample_indices_` has their positions in the input.
-    agreement_ : float
-        The mean adjusted Rand index between the draws.
+    {tree attributes}
 
     Examples
     --------
@@ -280,7 +279,7 @@ class AgglomerativeClustering(Hierarchy):
 class DivisiveClustering(Hierarchy):
     """Hierarchical clustering from the top down, as R's `diana`.
 
-    It has the attributes of `AgglomerativeClustering`. A height is a cluster's diameter.
+    A height is a cluster's diameter.
 
     Parameters
     ----------
@@ -290,6 +289,10 @@ class DivisiveClustering(Hierarchy):
         Where to cut the tree. Give one or the other; with neither, there are 2 clusters.
     {sampling}
     {shared}
+
+    Attributes
+    ----------
+    {tree attributes}
 
     Examples
     --------

@@ -39,7 +39,7 @@ class KMedoids(SampledClusterer, CenterClusterer):
 
     Parameters
     ----------
-    n_clusters : int
+    n_clusters : int, default=8
         The number of clusters.
     {sampling}
     {shared}
@@ -52,9 +52,9 @@ class KMedoids(SampledClusterer, CenterClusterer):
         Their positions in the whole input.
     inertia_ : float
         The sum, over all rows, of the dissimilarity to the nearest medoid.
-    cluster_sizes_, mean_distances_ : arrays of shape (clusters,)
-    exact_, sample_, agreement_
-        Whether no sampling was needed, the best draw, and the draws' adjusted Rand index.
+    mean_distances_ : array of shape (clusters,)
+        Its mean in each cluster.
+    {sample attributes}
 
     Examples
     --------

@@ -42,15 +42,6 @@ _POOL_ROWS, _POOL_FLOATS = 20_000, 1 << 24
 #: An outlier is far from its fourth nearest of this many sampled rows.
 _NEIGHBOUR, _NEIGHBOUR_POOL = 3, 128
 
-SAMPLING_PARAMETERS = """\
-metric : str or Gower
-    "euclidean", "manhattan", "chebyshev", "cosine", "correlation", "binary" (or "jaccard"),
-    "hamming", "gower", or "precomputed" for a square matrix.
-sample_size : int or "auto"
-    Up to this many rows the answer is exact. Above it, samples of this size are solved.
-n_draws : int or "auto"
-    How many samples."""
-
 
 class Drawn(NamedTuple):
     """The samples of a fit."""
@@ -72,10 +63,6 @@ class SampledClusterer(Clusterer):
     #: For "auto": the most rows that are solved exactly, and the size and number of the samples.
     _auto: ClassVar[tuple[int, int, int]]
     _sweep = SampledSweep
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{sampling}", SAMPLING_PARAMETERS)
 
     def _clusters(self) -> int:
         """How many clusters are asked for, or 1 if that is not known."""

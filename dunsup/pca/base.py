@@ -49,7 +49,15 @@ _MOST_LISTED = 200
 
 
 class Limits(NamedTuple):
-    """The control limits of a PCA."""
+    """The control limits of a PCA.
+
+    Attributes
+    ----------
+    t2 : float
+        For `hotelling_t2`.
+    reconstruction_error : float
+        For `reconstruction_error`.
+    """
 
     t2: float
     reconstruction_error: float
@@ -396,6 +404,11 @@ class ComponentTransformer(Transformer):
         """The values of `hotelling_t2` and `reconstruction_error` that this share of the training rows stay under.
 
         They are quantiles, so they hold for data that is not Gaussian too.
+
+        Parameters
+        ----------
+        level : float, default=0.99
+            The share.
 
         Examples
         --------

@@ -12,14 +12,14 @@ class PCA(ComponentTransformer):
 
     Parameters
     ----------
-    n_components : int, float, "cv" or None
+    n_components : int, float, "cv", optional
         A count, the share of the variance to reach, or "cv" to choose by cross-validation.
         None keeps them all.
-    center : bool
+    center : bool, default=True
         False leaves the means in, which for term counts is latent semantic analysis.
-    whiten : bool
+    whiten : bool, default=False
         Scales each component's scores to unit variance.
-    solver : {"auto", "tsqr", "cholesky", "randomized"}
+    solver : {"auto", "tsqr", "cholesky", "randomized"}, default="auto"
         "tsqr" is Householder's QR, the most accurate. "cholesky" is several times quicker, and
         good to eight digits or more. "randomized" iterates, and suits a few components of wide
         data. "auto" tries that there, and otherwise takes "cholesky".
@@ -27,19 +27,7 @@ class PCA(ComponentTransformer):
 
     Attributes
     ----------
-    components_ : array of shape (components, features)
-        Unit vectors, each with its largest loading positive.
-    loadings_ : DataFrame of shape (features, components)
-    explained_variance_, explained_variance_ratio_, singular_values_ : arrays of shape (components,)
-    mean_ : array of shape (features,)
-        In the columns' own units.
-    scale_ : array of shape (features,)
-        What each centred feature was divided by.
-    n_components_ : int
-    cv_errors_ : array
-        With "cv": the share of the variance that 0, 1, ... components fail to predict.
-    solver_ : str
-        The solver whose result this is.
+    {component attributes}
 
     Examples
     --------

@@ -128,25 +128,29 @@ class FAMD(MixedTransformer):
 
     Parameters
     ----------
-    n_components : int, float, "cv" or None
+    n_components : int, float, "cv", optional
         A count, or the share of the variance to reach. None keeps all that the columns allow.
     types : dict of {name or glob: kind}, optional
         "numeric" or "nominal", where a column's type does not tell. Gower's other kinds are nominal.
-    whiten : bool
+    whiten : bool, default=False
         Scales each component's scores to unit variance.
-    solver : {"auto", "tsqr", "cholesky", "randomized"}
+    solver : {"auto", "tsqr", "cholesky", "randomized"}, default="auto"
         As in `PCA`.
     {shared}
 
     Attributes
     ----------
-    eigenvalues_, explained_variance_ratio_ : arrays of shape (components,)
-    contributions_ : DataFrame of shape (columns, components)
-        Percentages. `level_contributions_` has those of the levels.
+    eigenvalues_ : array of shape (components,)
+        FactoMineR's: the variances of the scores, with divisor n.
+    column_contributions_ : DataFrame of shape (columns, components)
+        The percentage of each component that is due to each column.
+    level_contributions_ : DataFrame of shape (levels, components)
+        The same for each level.
+    contributions_ : DataFrame
+        `column_contributions_`, as FactoMineR's `var$contrib`.
     level_coordinates_ : DataFrame of shape (levels, components)
         The mean score of the rows that have each level.
-    components_, loadings_, n_components_, solver_
-        As in `PCA`, with a feature for each level.
+    {component attributes}
 
     Examples
     --------
@@ -180,25 +184,29 @@ class MCA(MixedTransformer):
 
     Parameters
     ----------
-    n_components : int, float, "cv" or None
+    n_components : int, float, "cv", optional
         A count, or the share of the variance to reach. None keeps all that the columns allow.
     types : dict of {name or glob: kind}, optional
         "numeric" or "nominal", where a column's type does not tell. Gower's other kinds are nominal.
-    whiten : bool
+    whiten : bool, default=False
         Scales each component's scores to unit variance.
-    solver : {"auto", "tsqr", "cholesky", "randomized"}
+    solver : {"auto", "tsqr", "cholesky", "randomized"}, default="auto"
         As in `PCA`.
     {shared}
 
     Attributes
     ----------
-    eigenvalues_, explained_variance_ratio_ : arrays of shape (components,)
-    contributions_ : DataFrame of shape (levels, components)
-        Percentages. `column_contributions_` has those of the columns.
+    eigenvalues_ : array of shape (components,)
+        FactoMineR's: the variances of the scores, with divisor n.
+    column_contributions_ : DataFrame of shape (columns, components)
+        The percentage of each component that is due to each column.
+    level_contributions_ : DataFrame of shape (levels, components)
+        The same for each level.
+    contributions_ : DataFrame
+        `level_contributions_`, as FactoMineR's `var$contrib`.
     level_coordinates_ : DataFrame of shape (levels, components)
         The mean score of the rows that have each level, over the root of the eigenvalue.
-    components_, loadings_, n_components_, solver_
-        As in `PCA`, with a feature for each level.
+    {component attributes}
 
     Examples
     --------

@@ -11,7 +11,19 @@ from dunsup.plot.style import BLUE, GREY, RED, panels, text
 
 
 def control(model: Any, data: Any, time: str, level: float = 0.99) -> Figure:
-    """A PCA's control charts: T² and the reconstruction error of a sample of rows, over the column `time`."""
+    """A PCA's control charts: T² and the reconstruction error of a sample of rows, over the column `time`.
+
+    Parameters
+    ----------
+    model : fitted PCA, FAMD or MCA
+        Or a Pipeline that has one.
+    data : any input
+        A path, a `Dataset`, a Dask collection, a frame or an array.
+    time : str
+        The column on the horizontal axis.
+    level : float, default=0.99
+        The share of the training rows under the limits.
+    """
     pca = style.having(model, "hotelling_t2", "a PCA")
     values, _, times = style.assigned(style.sample_of(style.up_to(model, pca), data, time))
     times, measures = pd.Series(times).infer_objects(), pca._measures()

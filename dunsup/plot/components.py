@@ -33,7 +33,15 @@ def _numbers(pca: Any, components: Sequence[int]) -> list[int]:
 
 
 def scree(model: Any, ax: Any = None) -> Figure:
-    """Each component's share of the variance, and the cumulative share."""
+    """Each component's share of the variance, and the cumulative share.
+
+    Parameters
+    ----------
+    model : fitted PCA, FAMD or MCA
+        Or a Pipeline that has one.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    """
     shares = _pca(model).explained_variance_ratio_
     figure, ax = panel(ax)
     numbers = np.arange(1, len(shares) + 1)
@@ -61,7 +69,17 @@ def scree(model: Any, ax: Any = None) -> Figure:
 
 
 def loadings(model: Any, components: int | Sequence[int] = 4, top: int = 20) -> Figure:
-    """A panel for each of the first `components`, or for those listed, with its `top` loadings."""
+    """A panel for each of the first `components`, or for those listed, with its `top` loadings.
+
+    Parameters
+    ----------
+    model : fitted PCA, FAMD or MCA
+        Or a Pipeline that has one.
+    components : int or list of int, default=4
+        How many, or which, counted from 1.
+    top : int, default=20
+        The most features in a panel.
+    """
     pca = _pca(model)
     first = (
         range(1, min(components, pca.n_components_) + 1)
@@ -101,7 +119,23 @@ def biplot(
 ) -> Figure:
     """Rows on two components, with an arrow for each of the `top` features that load most.
 
-    `labels` is the column that names the rows, by default the index. Names show for up to 80 rows.
+    Parameters
+    ----------
+    model : fitted PCA, FAMD or MCA
+        Or a Pipeline that has one.
+    data : any input
+        A path, a `Dataset`, a Dask collection, a frame or an array.
+    labels : str, optional
+        The column that names the rows. Of over 80 rows, it names the outermost. By default, the index names
+        up to 80.
+    components : (int, int), default=(1, 2)
+        Those on the two axes, counted from 1.
+    top : int, default=12
+        The most arrows.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    color : str, optional
+        A column of numbers, times or categories to colour the rows by.
     """
     pca = _pca(model)
     pair = _numbers(pca, components)
@@ -137,7 +171,19 @@ def biplot(
 
 
 def levels(model: Any, components: Sequence[int] = (1, 2), top: int = 30, ax: Any = None) -> Figure:
-    """The `top` levels that contribute most to two components of an FAMD or MCA, coloured by column."""
+    """The `top` levels that contribute most to two components of an FAMD or MCA, coloured by column.
+
+    Parameters
+    ----------
+    model : fitted FAMD or MCA
+        Or a Pipeline that has one.
+    components : (int, int), default=(1, 2)
+        Those on the two axes, counted from 1.
+    top : int, default=30
+        The most levels.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    """
     mixed = style.having(model, "level_coordinates_", "an FAMD or an MCA")
     pair = _numbers(mixed, components)
     strength = mixed.level_contributions_.to_numpy()[:, pair] @ mixed.eigenvalues_[pair]
@@ -161,7 +207,17 @@ def levels(model: Any, components: Sequence[int] = (1, 2), top: int = 30, ax: An
 
 
 def boxplot(model: Any, data: Any, top: int = 25) -> Figure:
-    """Box plots of the centred, scaled features beside those of the scores, on one axis."""
+    """Box plots of the centred, scaled features beside those of the scores, on one axis.
+
+    Parameters
+    ----------
+    model : fitted PCA, FAMD or MCA
+        Or a Pipeline that has one.
+    data : any input
+        A path, a `Dataset`, a Dask collection, a frame or an array.
+    top : int, default=25
+        The most features and scores.
+    """
     pca = _pca(model)
     values, _, _ = style.assigned(style.sample_of(style.up_to(model, pca), data))
     require_memory(

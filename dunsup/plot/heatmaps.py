@@ -93,6 +93,19 @@ def centers(
     """Each cluster's averages and shares of levels, coloured by how far they stand out.
 
     Without `data`, it shows the model's own centres, or the means of its sample.
+
+    Parameters
+    ----------
+    model : fitted clusterer or Pipeline
+        A Pipeline must end in a clusterer.
+    data : any input, optional
+        The rows to describe.
+    columns : names or globs, optional
+        Numbers or categories, features or not. By default, the model's.
+    top : int, default=25
+        The most lines. Those that differ most are shown.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
     """
     estimator = require_clusterer(model, "This plot")
     if data is None and columns is None and (means := estimator._centers()) is not None:
@@ -134,7 +147,17 @@ def centers(
 
 
 def probabilities(model: Any, top: int = 30, ax: Any = None) -> Figure:
-    """A latent class model's chance of each level in each class, for the `top` levels that differ most."""
+    """A latent class model's chance of each level in each class, for the `top` levels that differ most.
+
+    Parameters
+    ----------
+    model : fitted LatentClass
+        Or a Pipeline that has one.
+    top : int, default=30
+        The most levels.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    """
     classes = style.having(model, "probabilities_", "a LatentClass")
     if not classes.probabilities_:
         raise ValueError("This plot needs categorical columns. For numbers, see `centers`.")
@@ -152,18 +175,28 @@ def probabilities(model: Any, top: int = 30, ax: Any = None) -> Figure:
 
 
 def comparison(result: Any, top: int = 30, ax: Any = None) -> Figure:
-    """The table of `compare` for the `top` largest clusters of each side, shaded by the share of its line."""
+    """The table of `compare` for the `top` largest clusters of each side, shaded by the share of its line.
+
+    Parameters
+    ----------
+    result : Comparison
+        From `compare`.
+    top : int, default=30
+        The most clusters of each side.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    """
     table = result.table
     rows, columns = (_strongest(table.sum(axis=axis), top) for axis in (1, 0))
-    shown = table.iloc[rows, columns]
+    shown = table.iloc[rows, columns].rename(index=result.titles[0], columns=result.titles[1])
     shares = shown.div(table.sum(axis=1).iloc[rows], axis=0).to_numpy()
     figure, ax = panel(ax, min(3.5 + 0.7 * len(columns), 11), 2 + 0.35 * len(rows))
     image = _heatmap(
         ax, shares, lambda i, j: f"{shown.iat[i, j]:,}", shown.index, shown.columns, _SHARES
     )
     ax.set(
-        xlabel=text(table.columns.name),
-        ylabel=text(table.index.name),
+        xlabel="Second clustering" if table.columns.name == "b" else text(table.columns.name),
+        ylabel="First clustering" if table.index.name == "a" else text(table.index.name),
         title=f"Adjusted Rand index {result.adjusted_rand:.2f}",
     )
     figure.colorbar(image, ax=ax, label="Share of the line")

@@ -24,7 +24,15 @@ _CURVES = {
 
 
 def choice(result: Any, ax: Any = None) -> Figure:
-    """The curves of `choose_k`, from its result or its best estimator. On `ax`, the deciding one."""
+    """The curves of `choose_k`, from its result or its best estimator. On `ax`, the deciding one.
+
+    Parameters
+    ----------
+    result : Choice, or its `best_estimator`
+        From `choose_k`.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    """
     estimator = style.having(
         result.best_estimator if isinstance(result, Choice) else result,
         "choice_",
@@ -58,7 +66,17 @@ def choice(result: Any, ax: Any = None) -> Figure:
 
 
 def silhouette(model: Any, data: Any = None, ax: Any = None) -> Figure:
-    """Each cluster's widths from best to worst, from a `silhouette` result or a model and data."""
+    """Each cluster's widths from best to worst, from a `silhouette` result or a model and data.
+
+    Parameters
+    ----------
+    model : Silhouette, or fitted clusterer or Pipeline
+        What to draw.
+    data : any input, optional
+        Needed with a model that keeps no sample.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    """
     result = model if isinstance(model, Silhouette) else silhouette_of(style.sample_of(model, data))
     count = len(result.by_cluster)
     figure, ax = panel(ax, 7.5, float(np.clip(2 + 0.25 * count, 4, 9)))
@@ -86,7 +104,17 @@ def silhouette(model: Any, data: Any = None, ax: Any = None) -> Figure:
 
 
 def bic(model: Any, criterion: str | None = None, ax: Any = None) -> Figure:
-    """The search of a mixture: a line for each covariance model. Hollow points are from a sample."""
+    """The search of a mixture: a line for each covariance model. Hollow points are from a sample.
+
+    Parameters
+    ----------
+    model : fitted GaussianMixture or LatentClass
+        Or a Pipeline that has one.
+    criterion : {"bic", "icl", "aic"}, optional
+        By default, the model's own.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    """
     estimator = style.having(model, "selection_", "a GaussianMixture")
     table, criterion = estimator.selection_, criterion or estimator.criterion
     figure, ax = panel(ax, 7.5, 5)

@@ -29,7 +29,19 @@ def clusters(
 ) -> Figure:
     """Rows in the colours of their clusters, with each cluster's number at its centre.
 
-    `labels` is the column that names the rows, by default the index. Names show for up to 80 rows.
+    Parameters
+    ----------
+    model : fitted clusterer or Pipeline
+        A Pipeline must end in a clusterer.
+    data : any input, optional
+        By default, the sample that a tree, medoids or fuzzy clustering keep.
+    labels : str, optional
+        The column that names the rows. Of over 80 rows, it names the outermost. By default, the index names
+        up to 80.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    color : str, optional
+        A column of numbers, times or categories to colour the rows by.
     """
     estimator = require_clusterer(model, "This plot")
     found = style.sample_of(model, data, labels, () if color is None else color)
@@ -79,6 +91,17 @@ def pairs(model: Any, data: Any = None, columns: Any = None, top: int = 6) -> Fi
     """A scatter-plot matrix of `columns`, or of the `top` features that most tell clusters apart.
 
     Given data alone, as `pairs(data)`, it has no colours.
+
+    Parameters
+    ----------
+    model : fitted clusterer or Pipeline, or data
+        Columns in its `log` get a log scale.
+    data : any input, optional
+        By default, the sample that a tree, medoids or fuzzy clustering keep.
+    columns : names or globs, optional
+        Up to 12 numeric columns. By default, some of the model's.
+    top : int, default=6
+        How many to choose, without `columns`.
     """
     if not hasattr(model, "fit"):
         model, data = PCA(1, columns=columns, scale=True, missing="mean").fit(model), model

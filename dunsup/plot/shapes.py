@@ -86,6 +86,24 @@ def ellipses(
 
     It takes a mixture, a PCA (and adds its axes), or a `mean` and `covariance` of two variables,
     which may also come first, as `ellipses(mean, covariance)`.
+
+    Parameters
+    ----------
+    model : fitted GaussianMixture or PCA, optional
+        Or a Pipeline that ends in one.
+    data : any input, optional
+        Rows to draw underneath.
+    labels : str, optional
+        The column that names the rows. Of over 80 rows, it names the outermost. By default, the index names
+        up to 80.
+    levels : list of float, default=(0.5, 0.95)
+        The share that each ellipse holds.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
+    mean : array of shape (2,), optional
+        In place of a model.
+    covariance : array of shape (2, 2), optional
+        With `mean`.
     """
     if not all(0 < level < 1 for level in levels):
         raise ValueError(f"levels must lie between 0 and 1, not {levels}.")

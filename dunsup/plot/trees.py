@@ -39,7 +39,18 @@ def dendrogram(
 ) -> Figure:
     """The tree, with its cut and the clusters' colours. Past `leaves`, branches show their row counts.
 
-    `labels` names the rows: a column of `data`, or a sequence. By default, the index.
+    Parameters
+    ----------
+    model : fitted AgglomerativeClustering or DivisiveClustering
+        Or a Pipeline that has one.
+    data : any input, optional
+        Needed only if `labels` is a column that is no feature.
+    labels : column name or sequence, optional
+        Names the rows, and a branch by one of its rows. By default, the index.
+    leaves : int, default=60
+        The most leaves to draw.
+    ax : Axes, optional
+        Where to draw. By default, on a new figure.
     """
     estimator = style.having(model, "linkage_matrix_", "a hierarchical clustering")
     linkage, label_of_center, k = (

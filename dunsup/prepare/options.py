@@ -10,35 +10,10 @@ from dunsup.errors import check_amount, check_choice, check_count
 
 Names = str | Sequence[str] | Sequence[int] | None
 
-SHARED_PARAMETERS = """\
-columns, exclude : names or globs, optional
-    The features. By default, every column but folder keys, the index and the weights.
-missing : {"error", "em", "drop", "mean", "median"}
-    "em" uses each row's observed values, and drops nothing.
-    Dropped rows stay in every output, with label -1 or NaN scores.
-log : names or globs, optional
-    Columns to pass through a signed log1p.
-clip : (float, float), optional
-    Quantiles to winsorise at, such as (0.01, 0.99).
-one_hot : names or globs, optional
-    Categorical columns to expand into 0/1 features.
-unknown : {"error", "ignore"}
-    "ignore" gives a level that was not seen at fit all zeros.
-min_frequency : int or float, optional
-    A count of rows, or a share. Rarer levels, and those not seen at fit, are pooled as one.
-scale : bool or "all"
-    True uses z-scores, and leaves constant and one-hot columns alone. "all" scales dummies too.
-column_weights : {column: float}, optional
-    Multiplies the features of a column, after scaling.
-normalize : bool
-    Gives each row unit length, last of all.
-random_state : int, optional
-    Results repeat by default. None draws a fresh seed."""
-
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Options:
-    """Which columns are features, and how to prepare them. See `SHARED_PARAMETERS`."""
+    """Which columns are features, and how to prepare them. `dunsup.docstrings` describes them."""
 
     columns: Names = None
     exclude: Names = None

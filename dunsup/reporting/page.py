@@ -189,15 +189,20 @@ def report(
 
     Parameters
     ----------
-    model : fitted estimator, or a Pipeline of them
+    model : fitted estimator or Pipeline
+        A Pipeline may have any number of steps.
     data : any input
+        A path, a `Dataset`, a Dask collection, a frame or an array.
     path : file or URL, optional
         Where to write it. The result is its text in any case, which a notebook shows as the page.
     title : str, optional
+        By default, the counts of clusters and rows.
     columns : names or globs, optional
         The columns that describe the clusters. By default, all but identifiers and the index.
-    sample_weight : array or column name, optional
+    sample_weight : array of shape (rows,), or column name, optional
+        A weight counts as that many repeats of its row.
     storage_options : dict, optional
+        Passed to fsspec, for example an endpoint and keys.
 
     Examples
     --------

@@ -37,6 +37,15 @@ def save(
     The file holds no pickle, no credentials and no path. If saving fails, a file that was
     already at `path` stays whole.
 
+    Parameters
+    ----------
+    model : fitted estimator or Pipeline
+        A Pipeline may have any number of steps.
+    path : path or URL
+        The file. Its folder is made if need be.
+    storage_options : dict, optional
+        Passed to fsspec, for example an endpoint and keys.
+
     Examples
     --------
     >>> import dunsup as du, tempfile
@@ -87,6 +96,13 @@ def load(path: str | os.PathLike[str], storage_options: dict[str, Any] | None = 
     """Open a file from `save`. Loading runs no code from the file.
 
     Raises `ModelFileError` if the file is damaged, is no model, or comes from a newer dunsup.
+
+    Parameters
+    ----------
+    path : path or URL
+        The file.
+    storage_options : dict, optional
+        Passed to fsspec, for example an endpoint and keys.
 
     Examples
     --------

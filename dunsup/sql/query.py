@@ -220,11 +220,14 @@ def to_sql(model: Any, table: str, keep: str | Sequence[str] = (), dialect: str 
 
     Parameters
     ----------
-    model : fitted PCA, FAMD, MCA, KMeans, GaussianMixture, LatentClass or KMedoids, or a Pipeline of them
+    model : fitted estimator or Pipeline
+        Of PCA, FAMD, MCA, KMeans, GaussianMixture, LatentClass or KMedoids.
     table : str
         Its name, with any schema before a dot. Every name is quoted, so its case must be the table's.
-    keep : column names, optional
-    dialect : {"duckdb", "postgres", "spark", "bigquery", "snowflake"}
+    keep : column names, default=()
+        Columns to select beside the results.
+    dialect : {"duckdb", "postgres", "spark", "bigquery", "snowflake"}, default="duckdb"
+        The database to write for.
 
     Examples
     --------

@@ -138,7 +138,10 @@ def test_drift_is_reconciled_across_all_files(tmp_path):
         tmp_path / "k=2/b.parquet",
         t=["b", None],
         late=[7.0, 9],
-        v=pa.array([[0.5, 1], None], pa.list_(pa.float32(), 2)),
+        # Older releases of Arrow cannot read a null back in a list of fixed size.
+        v=pa.array(
+            [[0.5, 1], None], pa.list_(pa.float32(), 2 if pa.cpp_version_info.major >= 27 else -1)
+        ),
         x=[decimal.Decimal("2.25"), None],
         s=[{"u": 2.5}] * 2,
     )

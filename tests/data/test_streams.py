@@ -15,7 +15,7 @@ from tests.helpers import ABC, rows_of
 
 KINDS = {
     "polars": lambda lake: pl.scan_parquet(lake),
-    "duckdb": lambda lake: duckdb.connect().read_parquet(f"{lake}/*.parquet"),
+    "duckdb": lambda lake: duckdb.read_parquet(f"{lake}/*.parquet"),
     "dataset": lambda lake: ds.dataset(lake),
     "filtered": lambda lake: ds.dataset(lake).filter(ds.field("a") > -99),
     "scanner": lambda lake: ds.dataset(lake).scanner(),
@@ -43,7 +43,7 @@ def test_the_whole_job(shops, lake, tmp_path, monkeypatch, request, kind, on_clu
 
 
 def test_a_query_is_run_once_for_a_fit():
-    query = duckdb.connect().sql("select random() as x, (random() * 9)::int as n from range(5000)")
+    query = duckdb.sql("select random() as x, (random() * 9)::int as n from range(5000)")
     with du.configure(cache=0):
         model = du.KMedoids(2, sample_size=50, scale=True).fit(query)
     assert_allclose(model.transform(model.medoids_).diagonal(), 0, atol=1e-12)

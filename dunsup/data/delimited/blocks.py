@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from dunsup.data.conversion import null_where
 from dunsup.data.dataset import Dataset
 from dunsup.data.delimited.dialect import HEAD_CHARACTERS, Dialect, dialect_of, records
 from dunsup.data.files import File
@@ -139,7 +140,7 @@ def _has_blank(column: pa.ChunkedArray) -> bool:
 
 def without(column: pa.ChunkedArray, words: list[str]) -> pa.ChunkedArray:
     """Text with null in place of these words."""
-    return pc.if_else(pc.is_in(column, pa.array(words)), None, column)
+    return null_where(pc.is_in(column, pa.array(words)), column)
 
 
 def _parsed(
