@@ -14,28 +14,32 @@ FILE_ROWS = 250_000
 DISTINCT_FILES = 16
 
 
-def lake(name, rows, make):
+def lake(name, rows, make, files=None):
     """A folder of files from `make(random, rows)`. Past 4M rows, links repeat the first files."""
     folder = HOME / f"{name}-{rows}"
+    size = -(-rows // files) if files else FILE_ROWS
     if not (folder / "_SUCCESS").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        for number, start in enumerate(range(0, rows, FILE_ROWS)):
+        for number, start in enumerate(range(0, rows, size)):
             path = folder / f"part-{number:04}.parquet"
             path.unlink(missing_ok=True)
             if number >= DISTINCT_FILES:
                 os.link(folder / f"part-{number % DISTINCT_FILES:04}.parquet", path)
                 continue
-            part = make(np.random.default_rng([1, number]), min(FILE_ROWS, rows - start))
+            part = make(np.random.default_rng([1, number]), min(size, rows - start))
             frame = pd.DataFrame(part).add_prefix("c") if isinstance(part, np.ndarray) else part
             pq.write_table(pa.table(frame), path)
         (folder / "_SUCCESS").touch()
     return str(folder)
 
 
-def correlated(rows, d, dtype="float64"):
+def correlated(rows, d, dtype="float64", files=None):
     mixing = np.random.default_rng(0).normal(size=(d, d))
     return lake(
-        f"correlated-{d}-{dtype}", rows, lambda r, n: (r.normal(size=(n, d)) @ mixing).astype(dtype)
+        f"correlated-{d}-{dtype}",
+        rows,
+        lambda r, n: (r.normal(size=(n, d)) @ mixing).astype(dtype),
+        files,
     )
 
 

@@ -33,6 +33,13 @@ def inputs_of(rows, folder):
     return dict(zip(KINDS, pairs, strict=True))
 
 
+def frame_inputs(frame, folder, name="frame"):
+    """The same for a table that is no array."""
+    frame.to_parquet(path := f"{folder}/{name}-{len(frame)}.parquet", row_group_size=60_000)
+    lazy = dd.read_parquet(path, split_row_groups=True)
+    return {"pandas": (frame, computed), "dd": (lazy, computed), "path": (path, pd.read_parquet)}
+
+
 def computed(result):
     return result.compute() if hasattr(result, "compute") else result
 
@@ -52,12 +59,12 @@ def rest():
 def print_row(title, ours, theirs, note=""):
     ratios = np.divide(theirs, ours)
     tally.update(np.digitize(ratios.round(1), [1, 2]).tolist())
-    cells = "".join(f"{ratio:7.1f}" for ratio in ratios)
-    print(f"{title:48}{ours[0] * 1e3:9.2f}{cells}  {note}", flush=True)
+    cells = "".join(f"{ratio:8.1f}" for ratio in ratios)
+    print(f"{title:56}{ours[0] * 1e3:9.2f}{cells}  {note}", flush=True)
 
 
 def print_heading(kinds):
-    print(f"{'':48}{'ms':>9}" + "".join(f"{kind:>7}" for kind in kinds))
+    print(f"{'':56}{'ms':>9}" + "".join(f"{kind:>8}" for kind in kinds))
 
 
 def time_row(title, inputs, ours, peers, note=None):

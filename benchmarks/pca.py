@@ -10,8 +10,8 @@ from benchmarks import lakes
 from benchmarks.harness import peak_memory, race
 
 
-def compare(rows, d, dtype, others):
-    path = lakes.correlated(rows, d, dtype)
+def compare(rows, d, dtype, others, files=None):
+    path = lakes.correlated(rows, d, dtype, files)
     peers = {"scikit-learn": lambda: sklearn.decomposition.PCA(5).fit(lakes.read(path))}
     if others:
         peers["dask-ml"] = lambda: dask_ml.decomposition.PCA(5).fit(
@@ -37,6 +37,7 @@ def run():
         (750_000, 131, "float64"),
     ]:
         compare(*shape, others=False)
-    for rows in (4_000_000, 40_000_000):
-        gigabytes, _ = peak_memory(f"du.PCA(5).fit({lakes.correlated(rows, 50)!r})")
-        print(f"peak memory, {rows:,} x 50: {gigabytes:.2f} GB")
+    compare(3_000_000, 64, "float64", others=False, files=11)
+    for rows, d, files in [(4_000_000, 50, None), (40_000_000, 50, None), (3_000_000, 64, 11)]:
+        gigabytes, _ = peak_memory(f"du.PCA(5).fit({lakes.correlated(rows, d, files=files)!r})")
+        print(f"peak memory, {rows:,} x {d}: {gigabytes:.2f} GB")

@@ -1,8 +1,8 @@
 """The surface's rows for real flights, and for the command line."""
 
 from functools import partial
+from glob import glob
 
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from sklearn import cluster, decomposition, mixture, preprocessing
@@ -23,13 +23,7 @@ def prepared(frame):
 
 
 def flights(folder):
-    frame = read_flights()[[*NUMBERS, *LEVELS, "hour"]]
-    frame.to_parquet(path := f"{folder}/flights.parquet", row_group_size=60_000)
-    inputs = {
-        "pandas": (frame, matrix.computed),
-        "dd": (dd.read_parquet(path, split_row_groups=True), matrix.computed),
-        "path": (path, pd.read_parquet),
-    }
+    inputs = matrix.frame_inputs(read_flights()[[*NUMBERS, *LEVELS, "hour"]], folder, "flights")
 
     def weighted_kmeans(frame):
         rows, weights = prepared(frame)
@@ -78,12 +72,12 @@ def commands(folder):
     rows = lakes.overlapping_rows(np.random.default_rng(5), 500, 4, 6)
     pd.DataFrame(rows, columns=NUMBERS).to_parquet(f"{folder}/500.parquet")
     print("\ncommands, beside a script, from the start of Python")
-    matrix.print_heading(files := ["500", "flights"])
+    matrix.print_heading(["500", "flights"])
     for name, (flags, script) in COMMANDS.items():
         if not matrix.is_wanted(title := f"dunsup {name}"):
             continue
         ours, theirs = [], []
-        for path in (f"{folder}/{file}.parquet" for file in files):
+        for path in f"{folder}/500.parquet", *glob(f"{folder}/flights-*.parquet"):
             given = [path, *flags.split(), "--columns", ",".join(NUMBERS), "--missing", "drop"]
             load = f"import pandas; x = pandas.read_parquet({path!r}, columns={NUMBERS}).dropna()"
             command(name, *given)  # which may compile

@@ -23,6 +23,8 @@ from dunsup.kernels.jit import Array
 
 #: A row group of up to this many bytes is decoded whole.
 _WHOLE_BYTES = 128 << 20
+#: Or this much more for each column: decoded piecemeal, it would hold that in pages meanwhile.
+_COLUMN_BYTES, _MOST_COLUMNS = 2 << 20, 128
 #: A larger one is decoded this many bytes at a time.
 _STREAMED_BYTES = 48 << 20
 #: Columns this long are worth decoding a few at a time. Each call holds the GIL for a moment.
@@ -156,7 +158,8 @@ class ParquetReader:
     ) -> Iterator[pa.RecordBatch]:
         numbers = [group.number for group in piece.row_groups]
         most_rows = max(group.rows for group in piece.row_groups)
-        whole = most_rows * self.row_bytes <= _WHOLE_BYTES
+        allowed = _WHOLE_BYTES + _COLUMN_BYTES * min(len(stored), _MOST_COLUMNS)
+        whole = most_rows * self.row_bytes <= allowed
         if whole and stored and most_rows >= _LONG_ROWS:
             # A few columns at a time, the decoder's buffers stay in the CPU's cache, and are few.
             for number in numbers:

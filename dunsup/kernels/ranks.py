@@ -1,4 +1,4 @@
-"""Weighted ranks and quantiles, column by column. O(n d log n)."""
+"""Weighted ranks and quantiles, O(n d log n), and histograms, O(n d), column by column."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from dunsup.kernels.columns import row_major
 from dunsup.kernels.jit import Array, frozen, kernel
+from dunsup.kernels.simd import lanes_below, load, lowest_bit
 
 
 def mid_ranks(rows: Array, weights: Array) -> Array:
@@ -33,6 +34,28 @@ def quantiles(
     for level, result in zip(levels, found, strict=True):
         _quantiles(columns, orders, frozen(weights), groups, float(level), result)
     return found
+
+
+def bin_weights(rows: Array, weights: Array, columns: Array, edges: Array) -> Array:
+    """(columns, e + 3) the weight in each bin of e <= 16 rising edges, and last that of NaN.
+
+    A tie at the lowest edge, such as a spike of zeros, is apart from what lies below.
+    """
+    padded, counts = np.full((len(edges), 16), np.inf), np.zeros((len(edges), edges.shape[1] + 3))
+    padded[:, : edges.shape[1]] = edges.astype(rows.dtype)
+    _count(frozen(rows), frozen(weights), frozen(columns), padded, counts)
+    return counts
+
+
+@kernel
+def _count(rows: Array, weights: Array, columns: Array, edges: Array, counts: Array) -> None:
+    for i in range(len(rows)):
+        for j in range(len(columns)):
+            x = np.float64(rows[i, np.uint64(columns[j])])
+            below = lanes_below(load(edges, 16 * j, 8), x)
+            below |= lanes_below(load(edges, 16 * j + 8, 8), x) << 8
+            place = lowest_bit(~below) + (x >= edges[j, 0]) if x == x else counts.shape[1] - 1
+            counts[j, np.uint64(place)] += weights[i]
 
 
 @kernel

@@ -1,10 +1,8 @@
-"""Trees from a square matrix: DIANA, and the linkages in which rows have weights."""
+"""Trees from a square matrix: DIANA, and the centroid linkage of rows that have weights."""
 
 import numpy as np
 
 from dunsup.kernels.jit import Array, kernel
-
-AVERAGE, CENTROID, WARD = range(3)
 
 
 @kernel
@@ -60,8 +58,8 @@ def divide(matrix: Array, weights: Array, pairs: Array, heights: Array) -> None:
 
 
 @kernel
-def agglomerate(matrix: Array, sizes: Array, rule: int, pairs: Array, heights: Array) -> None:
-    """Lance and Williams's (1967) updates, which overwrite `matrix` and `sizes`. Usually O(n²)."""
+def centroid_merges(matrix: Array, sizes: Array, pairs: Array, heights: Array) -> None:
+    """Lance and Williams's (1967) updates of squares, which overwrite `matrix` and `sizes`. Usually O(n²)."""
     n = len(matrix)
     partners, gaps = np.full(n, -1), np.zeros(n)
     for step in range(n - 1):
@@ -79,11 +77,8 @@ def agglomerate(matrix: Array, sizes: Array, rule: int, pairs: Array, heights: A
         size_a, size_b, both = sizes[a], sizes[b], sizes[a] + sizes[b]
         sizes[a], sizes[b] = both, 0.0
         for i in range(n):
-            extra = sizes[i] if rule == WARD else 0.0
-            new = (size_a + extra) * matrix[a, i] + (size_b + extra) * matrix[b, i] - extra * gap
-            new = new / (both + extra) - (
-                size_a * size_b * gap / both**2 if rule == CENTROID else 0.0
-            )
+            new = (size_a * matrix[a, i] + size_b * matrix[b, i]) / both
+            new -= size_a * size_b * gap / both**2
             matrix[a, i] = matrix[i, a] = new
             if new < gaps[i] and i != a:
                 partners[i], gaps[i] = a, new

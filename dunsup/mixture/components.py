@@ -1,5 +1,6 @@
 """A fitted mixture, as it acts on cleaned rows."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,7 +79,7 @@ class Components(Expect):
             if self.roots.shape[2] > 1
             else self.roots[:, :, 0] ** 2
         )
-        usual[self.levels == 0] = np.log(2 * np.pi * np.e / precisions).mean(axis=0) / 2
+        usual[self.levels == 0] = np.log(2 * math.pi * math.e / precisions).mean(axis=0) / 2
         usual -= np.bincount(owners, (self.tables * np.log(self.tables)).mean(axis=0), len(usual))
         return np.asarray(
             (np.isnan(rows) | ((rows < 0) & (self.levels > 0))) @ usual - self.log_densities(rows)

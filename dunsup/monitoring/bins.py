@@ -7,6 +7,7 @@ import numpy as np
 
 from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.kernels.jit import Array
+from dunsup.kernels.ranks import bin_weights
 from dunsup.kernels.sparse import SparseRows
 from dunsup.prepare.recipe import Recipe
 from dunsup.stored import stored
@@ -46,7 +47,9 @@ class Bins:
             np.flatnonzero(~is_coded & (not is_vector)),
             np.flatnonzero(is_coded & (not is_vector)),
         )
-        values = np.sort(_numbers(recipe, rows.values, numbers), axis=1)
+        dense, columns = _numbers(recipe, rows.values, numbers)
+        values = dense.T[columns]
+        values.sort(axis=1)
         ranks = (_EDGES * (np.count_nonzero(values == values, axis=1)[:, None] - 1).clip(0)).astype(
             np.intp
         )
@@ -67,17 +70,10 @@ class Bins:
         """(lines, WIDTH) the weight of the cleaned rows in each bin."""
         counts = np.zeros((1 if self.is_vector else len(recipe.inputs), WIDTH))
         if len(self.numbers):
-            values = _numbers(recipe, rows, self.numbers)
-            bins = np.zeros(values.shape, np.uint8)
-            for edge in self.edges.T.astype(values.dtype):
-                bins += values > edge[:, None]
-            # A tie at the lowest edge, such as a spike of zeros, is apart from what lies below.
-            bins += values >= self.edges[:, :1].astype(values.dtype)
-            bins[np.isnan(values)] = WIDTH - 1
-            cells = (bins + self.numbers[:, None] * WIDTH).ravel()
-            counts += np.bincount(cells, np.tile(weights, len(bins)), counts.size).reshape(
-                counts.shape
-            )
+            values, columns = _numbers(recipe, rows, self.numbers)
+            found = bin_weights(values, weights, columns, self.edges)
+            counts[self.numbers, : found.shape[1] - 1] = found[:, :-1]
+            counts[self.numbers, -1] = found[:, -1]
         for j, own in zip(
             [-1] if self.is_vector else self.categories.tolist(), self.commonest, strict=True
         ):
@@ -92,12 +88,13 @@ class Bins:
         return counts
 
 
-def _numbers(recipe: Recipe, rows: Any, inputs: Array) -> Array:
-    """(inputs, n)."""
-    if not len(inputs):
-        return np.empty((0, len(rows)))
-    values = _entries(rows, recipe.firsts[inputs])
-    return np.ascontiguousarray((values if isinstance(values, np.ndarray) else values.toarray()).T)
+def _numbers(recipe: Recipe, rows: Any, inputs: Array) -> tuple[Array, Array]:
+    """Dense rows, and the columns of them that hold these inputs."""
+    columns = recipe.firsts[inputs].astype(np.intp)
+    if isinstance(rows, np.ndarray):
+        return rows, columns
+    dense = _entries(rows, columns).toarray() if len(inputs) else np.empty((len(rows), 0))
+    return dense, np.arange(len(inputs))
 
 
 def _level_weights(recipe: Recipe, rows: Any, weights: Array, j: int) -> tuple[Array, Any, Any]:

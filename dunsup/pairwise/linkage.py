@@ -3,7 +3,9 @@
 import fastcluster
 import numpy as np
 
+from dunsup.engine.resources import memory_limit
 from dunsup.kernels import trees
+from dunsup.kernels.chain import CHAINED, chain_merges
 from dunsup.kernels.jit import Array
 from dunsup.kernels.prim import spanning_tree
 from dunsup.kernels.ward import ward_merges
@@ -15,17 +17,13 @@ LINKAGES = ["ward", "complete", "single", "average", "centroid", "median", "weig
 GEOMETRIC = ["ward", "ward.D", "centroid", "median"]
 #: With Euclidean distances, these can work on the rows and need no matrix.
 _VECTOR = ["ward", "single", "centroid", "median"]
-_RULES = {
-    "average": trees.AVERAGE,
-    "centroid": trees.CENTROID,
-    "ward": trees.WARD,
-    "ward.D": trees.WARD,
-}
+#: Up to this many rows, a square matrix (800 MB) is worth its speed. Half of one serves fastcluster.
+_MOST_FOR_SQUARE = 10_000
 
 
 def works_on_rows(metric: str, method: str, n: int, d: int) -> bool:
     """Whether a tree needs no matrix. With many columns, one that is not too large is quicker."""
-    return metric == "euclidean" and method in _VECTOR and (d < 32 or n > 10_000)
+    return metric == "euclidean" and method in _VECTOR and (d < 32 or n > _MOST_FOR_SQUARE)
 
 
 def as_linkage(pairs: Array, heights: Array) -> Array:
@@ -50,8 +48,10 @@ def agglomerative(
         return as_linkage(pairs, np.sqrt(2 * costs))
     if by_rows and method == "single":
         return as_linkage(*spanning_tree(rows.astype(float), fitted_metric.factor))
-    if method in _RULES and (weights != 1).any():  # fastcluster has no weights
-        return _weighted(square_matrix(fitted_metric, rows, points), weights, method)
+    is_roomy = len(rows) <= _MOST_FOR_SQUARE and 32 * len(rows) ** 2 < memory_limit()
+    has_weights = method in ("average", "centroid", "ward", "ward.D") and (weights != 1).any()
+    if has_weights or (method in CHAINED and is_roomy):  # fastcluster takes no weights
+        return _from_square(square_matrix(fitted_metric, rows, points), weights, method)
     if by_rows:
         return np.asarray(
             fastcluster.linkage_vector(
@@ -66,14 +66,18 @@ def agglomerative(
     return np.asarray(linkage)
 
 
-def _weighted(matrix: Array, weights: Array, method: str) -> Array:
-    is_squared = method in ("ward", "centroid")
-    if is_squared:
+def _from_square(matrix: Array, weights: Array, method: str) -> Array:
+    if is_squared := method in ("ward", "centroid"):
         matrix *= matrix
-    for i in range(len(matrix) if _RULES[method] == trees.WARD else 0):
+    for i in range(len(matrix) if method.startswith("ward") and (weights != 1).any() else 0):
         matrix[i] *= 2 / (1 / weights + 1 / weights[i])
     pairs, heights = np.empty((len(matrix) - 1, 2), np.intp), np.empty(len(matrix) - 1)
-    trees.agglomerate(matrix, weights.copy(), _RULES[method], pairs, heights)
+    if method in CHAINED:
+        chain_merges(matrix, weights.copy(), CHAINED[method], pairs, heights)
+        order = np.argsort(heights, kind="stable")
+        pairs, heights = pairs[order], heights[order]
+    else:
+        trees.centroid_merges(matrix, weights.copy(), pairs, heights)
     return as_linkage(pairs, np.sqrt(np.maximum(heights, 0)) if is_squared else heights)
 
 

@@ -10,6 +10,8 @@ from dunsup.kernels.incomplete import Packed, completed
 from dunsup.kernels.index import CenterIndex
 from dunsup.kernels.jit import Array, frozen
 from dunsup.kernels.linear import centred_dot
+from dunsup.kernels.memory import pooled
+from dunsup.kernels.scatter import centred_rows
 from dunsup.kernels.sparse import SparseRows
 from dunsup.kernels.sparse_linear import sparse_dot, table_of
 from dunsup.pca.incomplete import gaussian
@@ -74,8 +76,9 @@ class Projection:
             scores = unwhitened.scores(rows.astype(float))
             squares = self._center.squares(rows)[1]
             return np.asarray((squares - np.einsum("ij,ij->i", scores, scores)).clip(0))
-        centred = (self.completed(rows) - self.mean) * self.factor
-        centred -= centred @ self.components.T @ self.components
+        centred = centred_rows(self.completed(rows), None, self.mean)
+        centred *= self.factor
+        centred -= np.matmul(centred @ self.components.T, self.components, pooled(rows.shape))
         return np.asarray(np.einsum("ij,ij->i", centred, centred))
 
     def weighted_squares(self, weights: Array, rows: Array) -> Array:

@@ -298,3 +298,19 @@ def test_single_and_ward_trees_match_fastcluster_with_ties_and_many_columns(n, d
         with warnings.catch_warnings(action="ignore", category=du.DunsupWarning):
             ours = du.AgglomerativeClustering(1, linkage=method).fit(rows).linkage_matrix_
         assert_allclose(ours, fastcluster.linkage(rows, method), rtol=1e-10)
+
+
+@given(st.integers(2, 150), st.sampled_from(["complete", "average", "weighted"]), st.booleans())
+def test_every_merge_of_a_tree_joins_the_nearest_pair_even_with_ties(n, method, tied):
+    rows = np.random.default_rng(n).normal(size=(n, 3))
+    rows = rows.round() if tied else rows
+    with warnings.catch_warnings(action="ignore", category=du.DunsupWarning):
+        ours = du.AgglomerativeClustering(1, linkage=method).fit(rows).linkage_matrix_
+    gaps = np.full((2 * n - 1, 2 * n - 1), np.inf)
+    gaps[:n, :n] = np.linalg.norm(rows - rows[:, None], axis=2) + np.diag([np.inf] * n)
+    sizes = np.append(np.ones(n), ours[:, 3])
+    for new, (pair, height) in enumerate(zip(ours[:, :2].astype(int), ours[:, 2], strict=True), n):
+        assert_allclose([gaps[tuple(pair)], gaps.min()], height, rtol=1e-9, atol=1e-7)
+        mean = np.average(gaps[pair], 0, sizes[pair] if method == "average" else None)
+        gaps[new] = gaps[:, new] = gaps[pair].max(axis=0) if method == "complete" else mean
+        gaps[pair] = gaps[:, pair] = np.inf
