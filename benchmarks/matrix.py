@@ -7,6 +7,7 @@ import timeit
 from collections import Counter
 from functools import partial
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -36,7 +37,8 @@ def inputs_of(rows, folder):
 def frame_inputs(frame, folder, name="frame"):
     """The same for a table that is no array."""
     frame.to_parquet(path := f"{folder}/{name}-{len(frame)}.parquet", row_group_size=60_000)
-    lazy = dd.read_parquet(path, split_row_groups=True)
+    with dask.config.set({"dataframe.convert-string": False}):  # prince fails on Dask's own type
+        lazy = dd.read_parquet(path, split_row_groups=True)
     return {"pandas": (frame, computed), "dd": (lazy, computed), "path": (path, pd.read_parquet)}
 
 
@@ -75,10 +77,13 @@ def time_row(title, inputs, ours, peers, note=None):
     if not is_wanted(title):
         return
 
+    fitted = {}  # a peer's slow fit is made once for each type and precision
+
     def of_peer(peer, data, load):
         if isinstance(peer, float):
             return peer + seconds_of(partial(load, data))
-        work = peer(load(data))
+        key = peer, type(loaded := load(data)), getattr(loaded, "dtype", None)
+        work = fitted[key] = fitted.get(key) or peer(loaded)
         return seconds_of(lambda: work(load(data)))
 
     theirs = [min(of_peer(peer, *given) for peer in peers) for given in inputs.values()]

@@ -37,13 +37,13 @@ def their_classes(frame):
 
 
 def their_groups(frame):
-    groups = frame.groupby("t3")
+    groups = frame.groupby("t2")
     return {key: cluster.KMeans(4, random_state=0).fit(own[NUMBERS]) for key, own in groups}
 
 
 def their_group_labels(frame):
     models = their_groups(frame)
-    return lambda frame: [models[key].predict(own[NUMBERS]) for key, own in frame.groupby("t3")]
+    return lambda frame: [models[key].predict(own[NUMBERS]) for key, own in frame.groupby("t2")]
 
 
 def their_labels(frame):
@@ -71,7 +71,7 @@ def mixed(n, folder):
         for name in "fit", "transform":
             row = f"{title} {type(ours).__name__}.{name}"
             matrix.time_row(row, own, method(ours, name), [method(theirs, name)])
-    classes, groups = du.LatentClass(4), du.PerGroup(du.KMeans(4, columns=NUMBERS), "t3")
+    classes, groups = du.LatentClass(4), du.PerGroup(du.KMeans(4, columns=NUMBERS), "t2")
     for model, name, peer in [
         (classes, "fit", always(lambda frame: stepmix(PARTS).fit(coded(frame)))),
         (classes, "predict", their_classes),

@@ -14,10 +14,12 @@ from dunsup.data.lineage import data_named_in
 from dunsup.data.listing import Listing
 from dunsup.data.source import check_unique
 from dunsup.data.spool import Spool, SpooledSource
+from dunsup.engine.resources import thread_count
+from dunsup.engine.threads import pool
 from dunsup.errors import DataError
 
 #: The bytes of one file of the spool.
-_PIECE_BYTES = 32 << 20
+_PIECE_BYTES = 16 << 20
 
 
 class StreamSource(SpooledSource):
@@ -28,8 +30,13 @@ class StreamSource(SpooledSource):
     ) -> None:
         check_unique(schema.names, name)
         self._spool, self._plan = Spool(), plan
-        files = [self._spool.put(_storable(table), name) for table in _pieces(batches, schema)]
-        super().__init__(Dataset(self._spool.folder), Listing(files))
+        # Other threads write, while this one reads: a database's cursor may serve no other.
+        threads, files = thread_count(), []
+        for table in _pieces(batches, schema):
+            files.append(pool(threads, "spool").submit(self._spool.put, _storable(table), name))
+            if len(files) > threads:
+                files[-1 - threads].result()
+        super().__init__(Dataset(self._spool.folder), Listing([file.result() for file in files]))
         self.dataset, self.description = None, name
 
     def locations(self) -> Sequence[str]:

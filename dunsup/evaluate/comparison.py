@@ -180,7 +180,7 @@ def stability(
     table = pa.concat_tables(
         Rows(passes, reader).reduce(partial(_some_rows, share, random_state), "Sampling"),
         promote_options="permissive",
-    )
+    ).combine_chunks()
     sample, random, found = Excerpt(table, source), np.random.default_rng(random_state), []
     labels = model.predict(sample)
     for seed in range(check_count("n_resamples", n_resamples)):

@@ -33,6 +33,8 @@ from dunsup.stored import Layout, register
 MOST_GROUPS = 100_000
 #: Any fault in a group of up to this many rows counts as its being too small.
 _FEW_ROWS = 2
+#: The fits of smaller groups are mostly Python, so threads would only fight for the GIL.
+_THREADED_ROWS = 5000
 #: The bytes of rows that one pass gathers, unless the cache budget is less.
 _ROUND_BYTES = 1 << 30
 
@@ -304,7 +306,8 @@ def _fit_round(
 
     with warnings.catch_warnings():  # each model keeps its own, and they are told together
         warnings.simplefilter("ignore", DunsupWarning)
-        return dict(zip(keys, in_threads(fit, range(len(keys))), strict=True))
+        each = in_threads if len(table) >= _THREADED_ROWS * len(keys) else map
+        return dict(zip(keys, each(fit, range(len(keys))), strict=True))
 
 
 def _gathered_warnings(found: dict[Any, Any], skipped: dict[Any, int]) -> list[str]:

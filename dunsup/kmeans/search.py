@@ -137,17 +137,19 @@ class SampleSearch:
         found = points.each(self.cost, run, range(self.restarts or self._effort(points)))
         found.sort(key=_inertia)
         if self.init == "k-means||" and self.k > 1:
-            found[0] = self._improved(points, found[0], len(found))
+            found[0] = self._improved(points, found)
         return [solution.centers for solution in found]
 
     def _round(self, points: WeightedRows, centers: Array, extra: int, number: int) -> Solution:
         random = np.random.default_rng([self.seed, 1 << 21, number])
         return self._settle(points, another_round(points, centers, self.factor, extra, random))
 
-    def _improved(self, points: WeightedRows, best: Solution, restarts: int) -> Solution:
-        """More rounds of k-means||, for as long as they pay."""
-        tries = 2 if restarts > 1 else 1
-        patience = restarts // 3
+    def _improved(self, points: WeightedRows, restarts: list[Solution]) -> Solution:
+        """More rounds of k-means|| for the best, while they pay, and longer if restarts disagree."""
+        best, tries = restarts[0], min(len(restarts), 2)
+        patience = (
+            sum(each.inertia > best.inertia * (1 + _BATCH_TOLERANCE) for each in restarts) // 3
+        )
         for number in range(1, _MOST_ROUNDS, tries):
             start, sizes = best.centers, [self.k // 3 + 2, self.k // 8 + 1][:tries]
             found = points.each(

@@ -286,7 +286,9 @@ class Recipe:
         """(n, features) cleaned rows, centred and scaled as the methods take them."""
         if isinstance(rows, SparseRows) and not self.shift.any():
             return rows.with_data(rows.data * self.factor[rows.columns])
-        return np.asarray((dense(rows) - self.shift) * self.factor)
+        centred = dense(rows) - self.shift
+        centred *= self.factor
+        return centred
 
     def to_original(self, points: Array) -> Array:
         """(m, features) cleaned points in the columns' own units. Clipping and length stay lost."""
