@@ -60,7 +60,7 @@ def test_a_larger_and_farther_group_hides_no_other():
     rows, chosen = with_rare(0, 300_000, 10, 100)
     rows[np.setdiff1d(np.arange(300), chosen), 3] -= 1e5
     assert has_own_cluster(
-        du.AgglomerativeClustering(5, linkage="average").fit(rows).labels_, chosen
+        du.AgglomerativeClustering(3, linkage="average").fit(rows).labels_, chosen
     )
 
 

@@ -293,7 +293,7 @@ class KMeans(CenterClusterer):
         else:
             seed = many.at_random if search.init == "random" else many.parallel
             starts = [seed(seeding, first.rows, number) for number in range(search.restarts or 1)]
-        return starts if self.algorithm == "lloyd" else [many.settled(batches, starts)]
+        return starts if self.algorithm == "lloyd" else [many.settled(first.rows, batches, starts)]
 
     def _attributes(self, training: Training, best: Solution) -> Fitted:
         k = len(best.centers)

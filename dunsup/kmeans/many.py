@@ -4,7 +4,7 @@ Every step is a pass over some rows, wherever they lie, in which a row searches 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from dunsup.engine.threads import in_threads
 from dunsup.engine.weighted_rows import Reduce, WeightedRows, distinct_rows
 from dunsup.kernels.index import CenterIndex, cells_of, quick_share
 from dunsup.kernels.jit import Array
+from dunsup.kernels.nearest import nearest_squares
 from dunsup.kernels.sparse import SparseRows
 from dunsup.kernels.ward import center_merges, merged
 from dunsup.kmeans.lloyd import Solution, StoppingRule, run_lloyd
@@ -46,6 +47,9 @@ _CLEAR_WARD_CELL = 2048
 _BATCH_STEPS, _BATCH_TOLERANCE = 30, 2e-5
 #: The bytes of a sample that the driver holds.
 _MOST_SAMPLE_BYTES = 256 << 20
+#: A row that misses its own clear cluster drags another's centre away, and hides what a round gains.
+#: Up to this many clusters, a full search costs at most four quick ones.
+_MOST_SEARCHED_IN_FULL = 5000
 
 
 def is_many(k: int, d: int, is_sparse: bool) -> bool:
@@ -103,9 +107,10 @@ class _Cost:
     """A row's weighted squared distance to the nearest candidate."""
 
     index: CenterIndex
+    quick: bool
 
     def __call__(self, batch: Batch) -> Array:
-        return np.asarray(batch.weights * self.index.squares(batch.values, quick=True)[1])
+        return np.asarray(batch.weights * self.index.squares(batch.values, self.quick)[1])
 
 
 @dataclass(frozen=True)
@@ -116,12 +121,13 @@ class ManySearch:
     factor: Array
     seed: int
     tolerance_factor: float
+    quick: bool = True  # whether a row searches only nearby centres while they are seeded
 
     def _drawn(
         self, reduce: Reduce, pilot: WeightedRows, earlier: Array | None, count: int, seed: int
     ) -> Array:
         """Up to `count` distinct rows, by their cost about `earlier` candidates, or else by weight."""
-        cost = None if earlier is None else _Cost(CenterIndex(earlier, self.factor))
+        cost = None if earlier is None else _Cost(CenterIndex(earlier, self.factor), self.quick)
         whole = (cost(Batch(pilot.values, pilot.weights)) if cost else pilot.weights).sum()
         # The pilot's total is only an estimate, so rows are drawn to spare.
         sampler = Sampler(1.5 * count / whole if whole else np.inf, count, seed, cost)
@@ -137,15 +143,17 @@ class ManySearch:
         """(k, d) centres by k-means||. `pilot` is a small sample that stands for the same rows."""
         random, inertia = np.random.default_rng([self.seed, number]), np.inf
         centers, are_clear = self._reclustered(reduce, self._candidates(reduce, pilot, random))
-        best = centers
+        best, search = centers, replace(self, quick=self.k > _MOST_SEARCHED_IN_FULL)
         for _ in range(_MOST_ROUNDS if are_clear else 0):  # some clusters may still lack a centre
-            found = self._weighed(reduce, centers)
+            found = search._weighed(reduce, centers)
             gain = inertia - found.inertia
             best, inertia = found.means if gain > 0 else best, found.inertia
             if gain <= max(_USEFUL_GAIN / self.k, _LEAST_GAIN) * inertia:
                 break
-            drawn = self._drawn(reduce, pilot, best, self.k // 2 + 1, int(random.integers(1 << 31)))
-            centers, _ = self._reclustered(reduce, np.vstack([best, drawn]), _CLEAR_WARD_CELL)
+            drawn = search._drawn(
+                reduce, pilot, best, self.k // 2 + 1, int(random.integers(1 << 31))
+            )
+            centers, _ = search._reclustered(reduce, np.vstack([best, drawn]), _CLEAR_WARD_CELL)
         return best
 
     def _candidates(
@@ -168,7 +176,9 @@ class ManySearch:
         return found
 
     def _weighed(self, reduce: Reduce, candidates: Array) -> Solution:
-        return run_lloyd(reduce, [candidates], self.factor, StoppingRule(1, 0.0), quick=True)[0]
+        return run_lloyd(reduce, [candidates], self.factor, StoppingRule(1, 0.0), quick=self.quick)[
+            0
+        ]
 
     def _reclustered(
         self, reduce: Reduce, candidates: Array, cell: int = _WARD_CELL
@@ -183,11 +193,23 @@ class ManySearch:
         pairs = self._merges(centers, weights, cell)
         left = centers[pairs[extra :: self.k // 64 + 1]]
         gaps = np.square((left[:, 0] - left[:, 1]) * self.factor).sum(axis=1)
-        are_clear = (
-            len(gaps)
-            and np.median(gaps) > (_TOUCHING[0] + _TOUCHING[1] / len(self.factor)) * row_cost
-        )
-        return merged(centers, weights, pairs[:extra]), bool(are_clear)
+        return merged(centers, weights, pairs[:extra]), self._are_clear(gaps, row_cost)
+
+    def _are_clear(self, gaps: Array, row_cost: float) -> bool:
+        """From the squared gaps between some neighbouring centres."""
+        touching = (_TOUCHING[0] + _TOUCHING[1] / len(self.factor)) * row_cost
+        return bool(len(gaps) and np.median(gaps) > touching)
+
+    def _is_quick_about(self, centers: Array, pilot: WeightedRows) -> bool:
+        """Whether steps from these centres should search only nearby ones. Sparse rows search all."""
+        if self.k > _MOST_SEARCHED_IN_FULL or isinstance(pilot.values, SparseRows):
+            return True
+        is_probe = np.arange(self.k) % (self.k // 32 + 2) == 0
+        gaps = nearest_squares(centers[is_probe], centers[~is_probe], self.factor)[1]
+        row_cost = nearest_squares(pilot.values[:: len(pilot) // 64 + 1], centers, self.factor)[
+            1
+        ].mean()
+        return not self._are_clear(gaps, row_cost)
 
     def _merges(self, centers: Array, weights: Array, cell: int) -> Array:
         """All the cells' merges, cheapest first. So each cell keeps the centres that it needs."""
@@ -204,10 +226,11 @@ class ManySearch:
         pairs, costs = map(np.concatenate, zip(*in_threads(merges, groups), strict=True))
         return np.asarray(pairs[costs.argsort(kind="stable")])
 
-    def settled(self, batches: Sequence[Reduce], starts: list[Array]) -> Array:
+    def settled(self, pilot: WeightedRows, batches: Sequence[Reduce], starts: list[Array]) -> Array:
         """Lloyd's steps on each mini-batch. Only the best start goes on from the first."""
         rule = StoppingRule(_BATCH_STEPS, _BATCH_TOLERANCE * self.tolerance_factor, overshoot=True)
+        quick = self._is_quick_about(starts[0], pilot)
         for reduce in batches:
-            found = run_lloyd(reduce, starts, self.factor, rule, quick=True)
+            found = run_lloyd(reduce, starts, self.factor, rule, quick=quick)
             starts = [min(found, key=lambda solution: solution.inertia).means]
         return starts[0]

@@ -34,7 +34,7 @@ class KMeansSweep(Sweep):
         def labeller(k: int) -> Labeller:
             own, reduce = replace(search, k=k), on_driver(rows, k)
             if many := own.many:
-                centers = many.settled([reduce], [many.parallel(reduce, rows, 0)])
+                centers = many.settled(rows, [reduce], [many.parallel(reduce, rows, 0)])
             else:
                 centers = own.restarted(rows, None)[0]
             return CenterIndex(centers, search.factor).labels

@@ -189,7 +189,7 @@ def comparison(result: Any, top: int = 30, ax: Any = None) -> Figure:
     table = result.table
     rows, columns = (_strongest(table.sum(axis=axis), top) for axis in (1, 0))
     shown = table.iloc[rows, columns].rename(index=result.titles[0], columns=result.titles[1])
-    shares = shown.div(table.sum(axis=1).iloc[rows], axis=0).to_numpy()
+    shares = shown.to_numpy() / table.to_numpy().sum(axis=1, keepdims=True)[rows]
     figure, ax = panel(ax, min(3.5 + 0.7 * len(columns), 11), 2 + 0.35 * len(rows))
     image = _heatmap(
         ax, shares, lambda i, j: f"{shown.iat[i, j]:,}", shown.index, shown.columns, _SHARES

@@ -92,11 +92,13 @@ def test_every_option_fills_every_cluster(rng, options):
     assert model.inertia_ == pytest.approx(-model.score(rows, sample_weight=weights))
 
 
-def test_clear_clusters_get_a_centre_each_however_uneven(rng):
+@pytest.mark.parametrize("seed", range(3))
+def test_clear_clusters_get_a_centre_each_however_uneven(rng, seed):
     truth = np.repeat(np.arange(1200), rng.zipf(1.6, 1200).clip(3, 300) * 3)
     rows = rng.normal(size=(len(truth), 40)) + 6 * rng.normal(size=(1200, 40))[truth]
     best = np.sum((rows - pd.DataFrame(rows).groupby(truth).mean().to_numpy()[truth]) ** 2)
-    assert du.KMeans(1200).fit(rows).inertia_ < 1.005 * best
+    assert (model := du.KMeans(1200, random_state=seed).fit(rows)).inertia_ < 1.005 * best
+    assert model.refit(rows).inertia_ <= model.inertia_ * (1 + 1e-9)
 
 
 @pytest.mark.parametrize("n", [3000, 40_000])
