@@ -47,16 +47,19 @@ def in_groups(random, n):
 
 def groups():
     path = lakes.lake("groups", 10_000_000, in_groups)
-    gigabytes, ours = peak_memory(f"du.PerGroup(du.KMeans(4), 'group').fit({path!r})")
     theirs, _ = timed(
         lambda: [
             sklearn.cluster.KMeans(4).fit(np.asarray(own.drop(columns="group")))
             for _, own in pd.read_parquet(path).groupby("group")
         ]
     )
-    print(
-        f"1,000 groups in 10M x 6: {ours:.1f} s and {gigabytes:.2f} GB; a loop of scikit-learn {theirs / ours:.2f}x"
-    )
+    for starts in "auto", 1:  # scikit-learn makes one
+        fit = f"du.PerGroup(du.KMeans(4, n_init={starts!r}), 'group').fit({path!r})"
+        gigabytes, ours = peak_memory(fit)
+        print(
+            f"1,000 groups in 10M x 6, n_init={starts}: {ours:.1f} s and {gigabytes:.2f} GB; "
+            f"a loop of scikit-learn {theirs / ours:.2f}x"
+        )
 
 
 def run():

@@ -9,7 +9,8 @@ html_copy_source = html_show_copyright = False
 default_role = "code"
 myst_heading_anchors = 3
 autodoc_typehints = "none"
-napoleon_use_ivar = True
+# The usual style drops the underscore that ends a fitted attribute's name.
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
 
 

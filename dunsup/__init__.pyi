@@ -9,9 +9,9 @@ from .errors import DunsupWarning as DunsupWarning
 from .errors import ModelFileError as ModelFileError
 from .evaluate.choice import choose_k as choose_k
 from .evaluate.comparison import compare as compare
-from .evaluate.comparison import drift as drift
-from .evaluate.comparison import stability as stability
 from .evaluate.profiles import profile as profile
+from .evaluate.resampling import stability as stability
+from .evaluate.shifts import drift as drift
 from .evaluate.silhouettes import silhouette as silhouette
 from .evaluate.typical import typical_rows as typical_rows
 from .groups.estimator import PerGroup as PerGroup

@@ -24,8 +24,8 @@ from dunsup.errors import DataError, check_choice, warn
 from dunsup.monitoring.drifts import DriftWarning
 from dunsup.scoring.attach import AttachedTables, Attachment, attached_frame
 from dunsup.scoring.chain import Chain
-from dunsup.scoring.results import in_memory as results_in_memory
-from dunsup.steps import chain_of, drift_from, in_memory, own_part
+from dunsup.scoring.results import in_memory
+from dunsup.steps import chain_of, drift_from, own_part, require_in_memory
 
 #: A file ends once its rows have taken this many bytes, coming in or going out.
 _FILE_BYTES = 96 << 20
@@ -100,7 +100,7 @@ def augment(
         import polars
 
         results = polars.from_arrow(
-            pa.table(attachment.result_columns(results_in_memory(attachment.chain, source)))
+            pa.table(attachment.result_columns(in_memory(attachment.chain, source)))
         )
         return data.select(attachment.kept).hstack(results) if attachment.kept else results
     return attached_frame(attachment, source)
@@ -121,7 +121,7 @@ def through(
                 Attachment(Chain([step._transformation()], source), source, keep, "", None), source
             )
         elif step not in (None, "passthrough"):
-            data = step.fit_transform(in_memory(data, step))
+            data = step.fit_transform(require_in_memory(data, step))
     return data
 
 

@@ -15,6 +15,10 @@ class DataError(ValueError):
     """The data cannot be used as asked. The message names the cause and the fix."""
 
 
+class TooFewRowsError(DataError):
+    """The usable rows, or their levels, cannot give as many clusters or components as were asked for."""
+
+
 class UnreadableError(DataError):
     """A file could not be decoded. It is damaged, or the store failed while it was read."""
 

@@ -94,7 +94,7 @@ def chain_of(
     return Chain(watched(model, steps, *watch) if watch else steps, source)
 
 
-def in_memory(data: Any, step: Any) -> Any:
+def require_in_memory(data: Any, step: Any) -> Any:
     """Data as another library's step takes it."""
     if not isinstance(data, Source) and not as_source(data).lazy and not isinstance(data, str):
         return data
@@ -115,7 +115,7 @@ def own_part(model: Any, data: Any) -> tuple[Any, Source]:
     if not foreign:
         return model, as_source(data)
     head, tail = model[: foreign[-1] + 1], model[foreign[-1] + 1 :]
-    values = head.transform(in_memory(data, steps[foreign[-1]]))
+    values = head.transform(require_in_memory(data, steps[foreign[-1]]))
     if not isinstance(data, pd.DataFrame) or not isinstance(values, np.ndarray | pd.DataFrame):
         return tail, as_source(values)
     added = values if isinstance(values, pd.DataFrame) else pd.DataFrame(values).add_prefix("x")

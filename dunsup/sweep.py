@@ -32,12 +32,12 @@ class Sweep:
         self.fitted_metric, self.pool = self._drawn_pool()
 
     def _drawn_pool(self) -> tuple[FittedMetric, WeightedRows]:
-        sample, fitted_metric = self.training.sample(_POOL_ROWS), self._euclidean()
+        sample, fitted_metric = self.training.sample(_POOL_ROWS), self._metric()
         pool = sample.rows
         return fitted_metric, pool if sample.complete else self._rare_rows(pool).into(pool)
 
     def _rare_rows(self, pool: WeightedRows) -> RareRows:
-        return RareRows(self._euclidean(), pool, self.training)
+        return RareRows(self._metric(), pool, self.training)
 
     @cached_property
     def _rare_in_pool(self) -> RareRows:
@@ -49,7 +49,7 @@ class Sweep:
             return self.pool
         return self._rare_in_pool.into(at_most(self.pool, size, seed))
 
-    def _euclidean(self) -> FittedMetric:
+    def _metric(self) -> FittedMetric:
         return euclidean(self.training.recipe, self.training.moments.present is not None)
 
     def fit(self, rows: WeightedRows, sizes: Sequence[int], seed: int) -> list[Labeller]:

@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import dunsup as du
-from dunsup.base import CenterClusterer, Estimator
+from dunsup.base import Estimator
 from dunsup.cli.discovery import commands_in, exported_commands
+from dunsup.clusterers import CenterClusterer
 from dunsup.kernels.nearest import nearest
 from dunsup.kmeans.centers import Centers
 from dunsup.prepare.options import Options

@@ -8,9 +8,10 @@ import pandas as pd
 
 import dunsup
 from dunsup.apply import open_target, through, write_to
-from dunsup.base import Clusterer, estimators_of
+from dunsup.base import estimators_of
 from dunsup.cli import parsing, printing
 from dunsup.cli.flags import FeatureFlags, InputFlags, MachineFlags, OutputFlags
+from dunsup.clusterers import Clusterer
 from dunsup.data.commits import MODEL, REPORT, ROWS
 from dunsup.data.inputs import as_source
 from dunsup.data.lineage import check_apart
@@ -119,14 +120,12 @@ def fit(
             "--by fits one estimator to each group, so it takes neither --pca nor a choice of k."
         )
     with _opened(given, output, machine, [MODEL, REPORT]) as (source, target):
-        steps = [kind(**own, **shared)]
-        if pca is not None:
-            first = dunsup.PCA(parsing.number_or_word(pca, "--pca"), **shared)
-            steps = [first, kind(**own, random_state=preparation.seed)]
-        model = steps[0]
+        steps = [model := kind(**own, **shared)]
         if pca is not None:
             from sklearn.pipeline import make_pipeline
 
+            first = dunsup.PCA(parsing.number_or_word(pca, "--pca"), **shared)
+            steps = [first, kind(**own, random_state=preparation.seed)]
             model = make_pipeline(*steps)
         if by:
             model = dunsup.PerGroup(model, parsing.names(by)).fit(source, sample_weight=weight)

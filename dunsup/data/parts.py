@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import quote
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -17,6 +16,7 @@ from fsspec import AbstractFileSystem
 
 from dunsup.data.conversion import as_text, null_where
 from dunsup.data.files import NULL_PARTITION
+from dunsup.data.source import rows_by_key
 from dunsup.data.storage import in_parallel, is_local, make_folder, store_errors
 from dunsup.errors import DataError
 
@@ -76,18 +76,14 @@ class PartWriter:
             return
         # Hive, Spark and Delta have no folder for empty text, and take it for null.
         keys = [as_text(table[name]) for name in self.partition_by]
-        keys = [null_where(pc.equal(key, ""), key) for key in keys]
-        names = [str(j) for j in range(len(keys))]
-        numbered = pa.table([*keys, np.arange(len(table))], names=[*names, "row"])
-        groups = numbered.group_by(names, use_threads=False).aggregate([("row", "list")])
+        groups = rows_by_key([null_where(pc.equal(key, ""), key) for key in keys])
         if len(groups) > _MOST_PARTITIONS:
             raise DataError(
                 f"partition_by={list(self.partition_by)} would make over {_MOST_PARTITIONS:,} "
                 "folders. Partition by a column with fewer values."
             )
         rest = table.drop_columns(list(self.partition_by)).combine_chunks()
-        for *values, rows in zip(*(groups[name] for name in [*names, "row_list"]), strict=True):
-            yield tuple(value.as_py() for value in values), rest.take(rows.values)
+        yield from ((values, rest.take(rows)) for values, rows in groups)
 
 
 def check_distinct_folders(filesystem: AbstractFileSystem, names: Iterable[str]) -> None:

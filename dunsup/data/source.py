@@ -183,3 +183,14 @@ def columns_of(chunk: Chunk, columns: Sequence[str], wanted: Sequence[str]) -> C
         return chunk.select(wanted)
     number = {name: j for j, name in enumerate(columns)}
     return chunk.take(np.array([number[name] for name in wanted], np.intp), axis=1)
+
+
+def rows_by_key(columns: Sequence[pa.ChunkedArray]) -> list[tuple[tuple[Any, ...], Array]]:
+    """Each combination of the columns' values, with the numbers of the rows that have it."""
+    names = [str(j) for j in range(len(columns))]
+    numbered = pa.table([*columns, np.arange(len(columns[0]))], [*names, "row"])
+    found = numbered.group_by(names, use_threads=False).aggregate([("row", "list")])
+    members = found["row_list"].combine_chunks()
+    keys = zip(*(found[name].to_pylist() for name in names), strict=True)
+    rows = np.split(members.values.to_numpy(), members.offsets.to_numpy()[1:-1])
+    return list(zip(keys, rows, strict=False))

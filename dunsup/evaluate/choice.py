@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from dunsup.apply import through
-from dunsup.base import Clusterer
+from dunsup.clusterers import Clusterer
 from dunsup.describe import as_html
 from dunsup.engine.blas import serial_blas
 from dunsup.engine.threads import interruptible

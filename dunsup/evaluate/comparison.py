@@ -1,36 +1,22 @@
-"""`compare` two clusterings, `stability` under resampling, and `drift`."""
+"""`compare`: how two clusterings of the same rows agree."""
 
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from sklearn.base import clone
 
-from dunsup.apply import through
-from dunsup.base import Clusterer, estimators_of
-from dunsup.data.excerpts import Excerpt
+from dunsup.clusterers import Clusterer
 from dunsup.data.inputs import as_source
-from dunsup.data.source import Request, as_table
+from dunsup.data.source import Request
 from dunsup.describe import as_html, titles
-from dunsup.engine.batch import row_draws
-from dunsup.engine.merging import merge_all
 from dunsup.engine.rows import Rows
-from dunsup.errors import DataError, DunsupWarning, check_count
-from dunsup.evaluate.inspection import require_clusterer
+from dunsup.errors import DataError
 from dunsup.evaluate.labellings import Labelling, as_labels, count_pairs, is_model, pair_counts
 from dunsup.kernels.jit import Array
-from dunsup.monitoring.drifts import Drift
-from dunsup.prepare.weights import RawBatch, Weights, count_rows
+from dunsup.prepare.weights import Weights
 from dunsup.previous import jaccard
-from dunsup.scoring.chain import Chain
-from dunsup.steps import chain_of, drift_from, own_part, steps_of, watched
-
-#: `drift` tallies this many rows of each batch, or one in that many.
-_WATCHED = 4096, 16
 
 
 @dataclass(frozen=True)
@@ -135,131 +121,3 @@ def compare(a: Any, b: Any, data: Any = None) -> Comparison:
         pd.DataFrame(best, assigned.index),
         (_titles_of(a), _titles_of(b)),
     )
-
-
-def _some_rows(share: float, seed: int, batch: RawBatch) -> list[pa.Table]:
-    is_drawn = row_draws(seed, batch.block, batch.start).random(batch.length) < share
-    return [as_table(batch.chunk, batch.columns).filter(is_drawn)]
-
-
-def stability(
-    model: Any, data: Any, n_resamples: int = 20, sample_size: int = 3000, random_state: int = 0
-) -> pd.Series:
-    """Each cluster's mean Jaccard index with its best match in fits to resamples (Hennig 2007).
-
-    From 0.75 a cluster is stable, and under 0.5 it has dissolved. The result has the shape (clusters,).
-    The resamples are bootstrap draws from about `sample_size` rows of `data`.
-
-    Parameters
-    ----------
-    model : fitted clusterer or Pipeline
-        A Pipeline must end in a clusterer.
-    data : any input
-        A path, a `Dataset`, a Dask collection, a frame or an array.
-    n_resamples : int, default=20
-        How many fits to compare with.
-    sample_size : int, default=3000
-        About how many rows they draw from.
-    random_state : int, default=0
-        The seed of the sample.
-
-    Examples
-    --------
-    >>> import dunsup as du
-    >>> rows = [[0.0], [1.0], [20.0], [21.0]] * 20
-    >>> du.stability(du.KMeans(2).fit(rows), rows).tolist()
-    [1.0, 1.0]
-    """
-    last, source = require_clusterer(model, "stability"), as_source(data)
-    chain, k = chain_of(model, source), len(last.cluster_sizes_)
-    passes, reader = Weights(source, None).open(
-        replace(chain.request(), columns=chain.columns if source.named else tuple(source.roles))
-    )
-    count_rows(passes, reader)
-    share = check_count("sample_size", sample_size) / max(sum(passes.lengths), 1)
-    table = pa.concat_tables(
-        Rows(passes, reader).reduce(partial(_some_rows, share, random_state), "Sampling"),
-        promote_options="permissive",
-    ).combine_chunks()
-    sample, random, found = Excerpt(table, source), np.random.default_rng(random_state), []
-    labels = model.predict(sample)
-    for seed in range(check_count("n_resamples", n_resamples)):
-        weights = np.bincount(random.integers(len(table), size=len(table)), minlength=len(table))
-        *before, again = steps = [
-            clone(each)._as_chosen_by(each) if each is not last else each._with_size(k)
-            for each in estimators_of(model)
-        ]
-        steps[0].set_params(
-            columns=list(chain.columns)
-            if len(chain.columns) < len(estimators_of(model)[0]._recipe.inputs)
-            and source.matrix_entries
-            else list(estimators_of(model)[0]._recipe.inputs),
-            exclude=None,
-        )
-        with warnings.catch_warnings(action="ignore", category=DunsupWarning):
-            scores = through(before, sample, weights)
-            others = (
-                again.set_params(random_state=seed)
-                .fit(scores, sample_weight=weights)
-                .predict(scores)
-            )
-        counts = np.zeros((k + 1, k + 1))
-        np.add.at(counts, (labels, others), weights > 0)
-        found.append(
-            np.where(counts[:-1, :-1].any(axis=1), jaccard(counts[:-1, :-1]).max(axis=1), np.nan)
-        )
-    return pd.DataFrame(found).mean().rename("stability").rename_axis("cluster")
-
-
-def _tallies(chain: Chain, batch: RawBatch) -> Any:
-    chain(batch.chunk, found := list[Any]())
-    return merge_all(*found)
-
-
-def _nothing(rows: Any) -> list[Any]:
-    return []
-
-
-def drift(model: Any, data: Any) -> Drift:
-    """How far `data` is from the rows that `model` was fitted on, in one pass and without those rows.
-
-    It judges by the size of a change, so a great many rows from the same source raise no alarm. Of a
-    large input it tallies a sample of each batch. New levels are counted, whatever `unknown` is.
-
-    Parameters
-    ----------
-    model : fitted estimator or Pipeline
-        A Pipeline may have any number of steps.
-    data : any input
-        A path, a `Dataset`, a Dask collection, a frame or an array.
-
-    Examples
-    --------
-    >>> import dunsup as du, numpy as np
-    >>> miles = np.random.default_rng(0).gamma(9, size=(4000, 2))
-    >>> model = du.KMeans(3).fit(miles[:2000])
-    >>> du.drift(model, miles[2000:]).drifted, du.drift(model, miles * [1, 1.609]).by_feature.index[0]
-    (False, 'x1')
-    """
-    model, source = own_part(model, data)
-    for estimator in estimators_of(model):
-        estimator._require_reference("drift")
-    steps = watched(model, steps_of(model), *_WATCHED)
-    recipe = steps[0].recipe
-    steps[0] = replace(
-        steps[0],
-        recipe=replace(
-            recipe,
-            unknown="ignore",
-            missing="drop" if recipe.missing == "error" else recipe.missing,
-        ),
-    )
-    chain = Chain([*steps[:-1], replace(steps[-1], function=_nothing, outputs=())], source)
-    tallies = Rows(*Weights(source, None).open(chain.request())).reduce(
-        partial(_tallies, chain), "Checking for drift"
-    )
-    if not tallies[0][-1][0]:
-        raise DataError(f"The data has no rows.{source.why_empty()}")
-    found = drift_from(model, tallies)
-    assert found
-    return found

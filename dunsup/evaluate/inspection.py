@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from dunsup.base import LABELS, Clusterer, estimators_of
+from dunsup.base import estimators_of
+from dunsup.clusterers import LABELS, Clusterer
 from dunsup.data.encode import Encoder
 from dunsup.data.select import (
     Elements,

@@ -1,7 +1,6 @@
 """The PerGroup estimator."""
 
 import warnings
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,74 +12,37 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from dunsup.base import LABELS, Clusterer, Estimator
+from dunsup.base import Estimator
+from dunsup.clusterers import LABELS, Clusterer
 from dunsup.data.excerpts import Excerpt
 from dunsup.data.inputs import as_source
-from dunsup.data.select import FeatureFinder, match_columns, names_in
-from dunsup.data.source import Request, Source, as_table
-from dunsup.engine.resources import cache_budget, require_memory
+from dunsup.data.select import Elements, FeatureFinder, match_columns, names_in
+from dunsup.data.source import Request, Source
 from dunsup.engine.rows import Rows
 from dunsup.engine.threads import in_threads, interruptible
-from dunsup.errors import DataError, DunsupWarning, listed, warn
+from dunsup.errors import DataError, DunsupWarning, TooFewRowsError, listed, warn
 from dunsup.groups.chain import GroupChain
-from dunsup.groups.keys import grouped
+from dunsup.groups.gathering import MOST_GROUPS, counted, gather, in_rounds
 from dunsup.prepare.features import choose_features
-from dunsup.prepare.weights import RawBatch, Weights
+from dunsup.prepare.weights import Weights
 from dunsup.scoring.chain import Chain
 from dunsup.scoring.results import row_results
 from dunsup.stored import Layout, register
 
-MOST_GROUPS = 100_000
 #: Any fault in a group of up to this many rows counts as its being too small.
 _FEW_ROWS = 2
 #: The fits of smaller groups are mostly Python, so threads would only fight for the GIL.
 _THREADED_ROWS = 5000
-#: The bytes of rows that one pass gathers, unless the cache budget is less.
-_ROUND_BYTES = 1 << 30
-
-
-def _count(by: Sequence[str], batch: RawBatch) -> Counter[Any]:
-    counts = Counter(
-        {key: len(rows) for key, rows in grouped(as_table(batch.chunk, batch.columns), by)}
-    )
-    if len(counts) > MOST_GROUPS // 4 and len(counts) > len(batch.chunk) // 2:
-        raise DataError(
-            f"{listed(map(repr, by))} has a value of its own in most rows, so it makes no groups."
-        )
-    return counts
-
-
-def _counted(source: Source, by: Sequence[str]) -> Counter[Any]:
-    rows = Rows(
-        *Weights(source, None).open(Request(tuple(by), len(by), 8 * len(by), frozenset(by)))
-    )
-    return Counter(rows.reduce(partial(_count, by), "Counting groups"))
 
 
 def rows_by_group(model: "PerGroup", source: Source) -> pd.Series:
     """The rows of each group, largest first, from one pass."""
-    counts = dict(_counted(source, model.by_).most_common())
+    counts = dict(counted(source, model.by_).most_common())
     return pd.Series(
         list(counts.values()),
         pd.Index(list(counts), object, name=", ".join(model.by_), tupleize_cols=False),
         int,
     )
-
-
-def _gather(
-    by: Sequence[str], numbers: dict[Any, int], batch: RawBatch
-) -> list[tuple[pa.Table, Any, Any]]:
-    table, owners = as_table(batch.chunk, batch.columns), np.full(batch.length, -1, np.int32)
-    for key, rows in grouped(table, by):
-        owners[rows] = numbers.get(key, -1)
-    is_wanted = owners >= 0
-    return [
-        (
-            table.filter(is_wanted),
-            owners[is_wanted],
-            None if batch.weights is None else batch.weights[is_wanted],
-        )
-    ]
 
 
 @dataclass(repr=False, eq=False)
@@ -156,7 +118,7 @@ class PerGroup(BaseEstimator):
         read = tuple(
             dict.fromkeys(
                 feature.column
-                for feature in (features[:1] if hasattr(features, "first") else features)
+                for feature in (features[:1] if isinstance(features, Elements) else features)
             )
         )
         if source.named:  # a group's table has only its features
@@ -178,14 +140,14 @@ class PerGroup(BaseEstimator):
             tuple(dict.fromkeys([*read, *by, *weights.columns])),
             min(len(features), 10_000) + len(by),
         )
-        counts = _counted(source, by)
+        counts = counted(source, by)
         if not 0 < len(counts) <= MOST_GROUPS:
             raise DataError(
                 f"There are {len(counts):,} groups, and PerGroup takes 1 to {MOST_GROUPS:,}."
             )
         rows = Rows(*weights.open(Request(columns, width, 8 * width), 1))
         found: dict[Any, Any] = {}
-        for keys in _rounds(counts, 8 * width):
+        for keys in in_rounds(counts, 8 * width):
             found |= interruptible(
                 partial(_fit_round, template, earlier, source, rows, read, by, keys)
             )
@@ -241,26 +203,6 @@ class PerGroup(BaseEstimator):
 register(PerGroup, Layout("PerGroup", None))
 
 
-def _rounds(counts: Counter[Any], row_bytes: int) -> list[list[Any]]:
-    budget, used, rounds = (
-        min(_ROUND_BYTES, max(cache_budget(None), 1 << 26)),
-        0,
-        list[list[Any]]([[]]),
-    )
-    for key in sorted(
-        counts, key=lambda key: [(v is None, v) for v in (key if isinstance(key, tuple) else [key])]
-    ):
-        size = counts[key] * row_bytes
-        require_memory(
-            3 * size, f"Gathering the group {key!r}", "Fit it apart, from a Dataset with a filter."
-        )
-        if used and used + size > budget:
-            used, rounds = 0, [*rounds, []]
-        rounds[-1].append(key)
-        used += size
-    return rounds
-
-
 def _fit_round(
     template: Any,
     earlier: dict[Any, Any],
@@ -273,7 +215,7 @@ def _fit_round(
     """Each group's model, or the reason that it has none."""
     tables, owners, weights = zip(
         *rows.reduce(
-            partial(_gather, by, {key: j for j, key in enumerate(keys)}), "Gathering groups"
+            partial(gather, by, {key: j for j, key in enumerate(keys)}), "Gathering groups"
         ),
         strict=True,
     )
@@ -294,11 +236,7 @@ def _fit_round(
         try:
             model = clone(template)._fit_after(earlier.get(keys[j]), excerpt, own)
         except DataError as error:
-            if (
-                len(members[j]) > _FEW_ROWS
-                and "dropped for missing" not in str(error)
-                and "Cannot" not in str(error)
-            ):
+            if len(members[j]) > _FEW_ROWS and not isinstance(error, TooFewRowsError):
                 raise DataError(f"In the group {keys[j]!r}: {error}") from None
             return error.with_traceback(None)
         vars(model).pop("labels_", None)

@@ -7,15 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from dunsup.base import (
-    CenterClusterer,
-    Fitted,
-    NotConvergedWarning,
-    check_enough_rows,
-    check_size_is_free,
-    order_by_size,
-)
+from dunsup.base import Fitted, NotConvergedWarning
 from dunsup.checkpoint import full_passes
+from dunsup.clusterers import CenterClusterer, check_enough_rows, check_size_is_free, order_by_size
 from dunsup.engine.resources import require_memory
 from dunsup.engine.sampling import Sample, uniform_sampler
 from dunsup.errors import DataError, check_amount, check_choice, check_count

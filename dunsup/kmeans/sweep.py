@@ -24,7 +24,7 @@ class KMeansSweep(Sweep):
     def _drawn_pool(self) -> tuple[FittedMetric, WeightedRows]:
         self._search = self.largest._search(self.training)
         self._sample, _ = self.largest._sample(self.training, self._search)
-        return self._euclidean(), self._sample.head(first_sample_size(self._search.k)).rows
+        return self._metric(), self._sample.head(first_sample_size(self._search.k)).rows
 
     def _fit(
         self, rows: WeightedRows, sizes: Sequence[int], seed: int, restarts: int | None

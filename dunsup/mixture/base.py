@@ -6,15 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from dunsup.base import (
-    Fitted,
-    NotConvergedWarning,
-    SoftClusterer,
-    check_enough_rows,
-    check_size_is_free,
-    order_by_size,
-)
+from dunsup.base import Fitted, NotConvergedWarning
 from dunsup.checkpoint import full_passes
+from dunsup.clusterers import SoftClusterer, check_enough_rows, check_size_is_free, order_by_size
 from dunsup.engine.sampling import Sample
 from dunsup.engine.weighted_rows import Reduce, WeightedRows
 from dunsup.errors import DataError, check_amount, check_choice, check_count

@@ -23,8 +23,8 @@ class MixtureSweep(Sweep):
         self._space = largest._space(training, self.pool)
         self._models: dict[int, Any] = {}
 
-    def _euclidean(self) -> FittedMetric:
-        return self.largest._metric_for(self.training) or super()._euclidean()
+    def _metric(self) -> FittedMetric:
+        return self.largest._metric_for(self.training) or super()._metric()
 
     def _rare_rows(self, pool: WeightedRows) -> RareRows:
         return rare_rows(self.training, pool)

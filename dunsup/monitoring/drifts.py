@@ -17,7 +17,7 @@ from dunsup.prepare.recipe import Cleaned, Recipe
 #: The population stability index from which credit scoring speaks of a major shift.
 LARGE_PSI = 0.2
 #: The outlier score that 1% of the training rows pass, and the share of rows past it that is a change.
-OUTLIER_SCORE, _MANY_OUTLIERS = 0.99, 0.05
+_OUTLYING_SCORE, _MANY_OUTLIERS = 0.99, 0.05
 #: On top of those, a change must be larger than sampling would make it this seldom.
 _CHANCE = 1e-4
 
@@ -94,7 +94,7 @@ class Watch:
         if self.label and n:
             sizes = np.bincount(self.label(rows) + 1, weights, self.k + 1)[1:]
         if self.oddness and n:
-            outliers = weights @ (self.reference.scores(self.oddness(rows)) > OUTLIER_SCORE)
+            outliers = weights @ (self.reference.scores(self.oddness(rows)) > _OUTLYING_SCORE)
         return counts, cleaned.missing, sizes, outliers, np.array([length, n, len(rows)])
 
 

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from dunsup.base import Fitted, NotConvergedWarning, SoftClusterer, order_by_size
+from dunsup.base import Fitted, NotConvergedWarning
+from dunsup.clusterers import SoftClusterer, order_by_size
 from dunsup.engine.weighted_rows import WeightedRows
-from dunsup.errors import DataError, check_amount, check_count
+from dunsup.errors import TooFewRowsError, check_amount, check_count
 from dunsup.metric import FittedMetric
 from dunsup.pairwise import fanny, pam
 from dunsup.pairwise.fanny import FuzzyTally, Memberships
@@ -85,7 +86,7 @@ class FuzzyClustering(SampledClusterer, SoftClusterer):
     def _solve(self, fitted_metric: FittedMetric, draw: WeightedRows, seed: int) -> _Solved:
         draw, k = draw.distinct(fitted_metric.factor), self.n_clusters
         if len(draw.values) < k:
-            raise DataError(
+            raise TooFewRowsError(
                 f"Cannot make {k} fuzzy clusters from {len(draw.values)} distinct row(s)."
             )
         matrix = square_matrix(fitted_metric, draw.values, fitted_metric.points_of(draw))

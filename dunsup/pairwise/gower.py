@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dunsup.data.encode import UNSEEN, as_levels
-from dunsup.data.kinds import NUMBER_LIKE, is_text
+from dunsup.data.kinds import NUMBER_LIKE, is_text, value_type
 from dunsup.data.select import FeatureColumn, field_of
 from dunsup.data.source import Source
 from dunsup.errors import DataError, listed
@@ -133,15 +133,13 @@ def _is_ordered(feature: FeatureColumn) -> bool:
 
 
 def _holds_text(feature: FeatureColumn) -> bool:
-    return is_text(getattr(feature.type, "value_type", feature.type))
+    return is_text(value_type(feature.type))
 
 
 def _typed_levels(feature: FeatureColumn, given: Sequence[Any]) -> pa.Array:
     """Given levels in the column's own type, since those from a command line are all text."""
     try:
-        return as_levels(
-            pa.array(list(given)).cast(getattr(feature.type, "value_type", feature.type))
-        )
+        return as_levels(pa.array(list(given)).cast(value_type(feature.type)))
     except pa.ArrowException as error:
         raise DataError(
             f"The levels of {feature.name!r} do not suit its type, {feature.type}: {error}"

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from dunsup.base import LABELS, Fitted, order_by_size
+from dunsup.base import Fitted
+from dunsup.clusterers import LABELS, order_by_size
 from dunsup.engine.weighted_rows import WeightedRows, row_keys
 from dunsup.errors import DataError, check_amount, check_choice, check_count
 from dunsup.kernels.jit import Array

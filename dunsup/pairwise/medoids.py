@@ -6,12 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from dunsup.base import (
-    CenterClusterer,
-    Fitted,
-    NotConvergedWarning,
-    order_by_size,
-)
+from dunsup.base import Fitted, NotConvergedWarning
+from dunsup.clusterers import CenterClusterer, order_by_size
 from dunsup.engine.merging import Together
 from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import check_count

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.spatial.distance import squareform
 
-from dunsup.base import Clusterer, Fitted, check_enough_rows
+from dunsup.base import Fitted
+from dunsup.clusterers import Clusterer, check_enough_rows
 from dunsup.data.inputs import as_source
 from dunsup.data.source import Source
 from dunsup.engine.batch import row_draws

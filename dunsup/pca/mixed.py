@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from dunsup.base import Fitted
 from dunsup.data.select import FeatureColumn
 from dunsup.data.source import Source
-from dunsup.errors import DataError, check_choice
+from dunsup.errors import DataError, TooFewRowsError, check_choice
 from dunsup.kernels.columns import reciprocal
 from dunsup.kernels.jit import Array
 from dunsup.pca.base import ComponentTransformer
@@ -68,7 +68,7 @@ class MixedTransformer(ComponentTransformer):
             max(training.recipe.width - len(training.recipe.one_hot), 1),
         )
         if (self._count or 0) > most:
-            raise DataError(
+            raise TooFewRowsError(
                 f"Cannot find {self._count} components: these columns and rows allow {most}."
             )
         return int(most)

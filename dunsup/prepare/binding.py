@@ -121,8 +121,8 @@ class Binding(NamedTuple):
                 known = self.recipe.levels[self.recipe.inputs[j]].to_pylist()
                 raise DataError(
                     f"Column {self.encoder.names[j]!r} has the value {value!r}, which is not among the "
-                    f"levels seen at fit ({listed(map(repr, known))}). Fit with unknown='ignore' "
-                    "to give such values all zeros."
+                    f"levels seen at fit ({listed(map(repr, known))}). To give such values all zeros, "
+                    "set unknown='ignore', at fit or with set_params."
                 )
         return cleaned
 

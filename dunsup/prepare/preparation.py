@@ -16,7 +16,7 @@ from dunsup.engine.passes import Passes
 from dunsup.engine.rows import Rows
 from dunsup.engine.sampling import Sampler, uniform_sampler
 from dunsup.engine.weighted_rows import WeightedRows
-from dunsup.errors import DataError, listed
+from dunsup.errors import DataError, TooFewRowsError, listed
 from dunsup.kernels.jit import Array
 from dunsup.kernels.ranks import quantiles
 from dunsup.prepare import statistics
@@ -283,7 +283,7 @@ class Preparation:
         if weightless == total:
             return DataError("Every sample weight is zero. Give some rows a positive weight.")
         counts = zip(recipe.inputs, () if missing is None else missing, strict=False)
-        return DataError(
+        return TooFewRowsError(
             f"All {total:,} rows were dropped for missing values. Missing, by column: "
             f"{listed(f'{name!r} ({n:,})' for name, n in counts if n) or 'in an earlier step'}."
         )

@@ -15,23 +15,25 @@ import numpy as np
 import pandas as pd
 
 from dunsup import plot
-from dunsup.base import Clusterer, estimators_of
+from dunsup.base import estimators_of
+from dunsup.clusterers import Clusterer
 from dunsup.data.lineage import check_apart
 from dunsup.data.source import Source
 from dunsup.data.storage import write_whole
 from dunsup.describe import as_text, figure, percentage, tables, titles
-from dunsup.engine.batch import Batch
+from dunsup.engine.weighted_rows import WeightedRows
 from dunsup.errors import listed
+from dunsup.evaluate.criteria import dispersions
 from dunsup.evaluate.distinctions import distinctions
 from dunsup.evaluate.inspection import Inspection, inspect
 from dunsup.evaluate.profiles import profile_of, profile_size
 from dunsup.evaluate.silhouettes import silhouette_of
 from dunsup.evaluate.typical import typical_of
 from dunsup.groups.estimator import PerGroup, rows_by_group
+from dunsup.metric import euclidean
 from dunsup.pca.base import ComponentTransformer
 from dunsup.plot import style
 from dunsup.plot.heatmaps import has_traits
-from dunsup.prepare.moments import moments
 from dunsup.reporting import wording
 from dunsup.steps import own_part
 from dunsup.version import __version__
@@ -242,16 +244,9 @@ def _explained(found: Inspection) -> str:
     is_clustering = isinstance(estimator, Clusterer)
     if is_clustering and estimator._fitted_metric().name != "euclidean":
         return ""
-
-    def squares(own: Any) -> float:
-        seen = moments(Batch(values[own], weights[own]))
-        return float(seen.squares @ estimator._recipe.factor**2) if seen else 0.0
-
-    if is_clustering:
-        left = sum(squares(groups == group) for group in np.unique(groups))
-    else:
-        left = weights @ estimator._model.errors(values)
-    whole = squares(groups > 0)
+    metric, labels = euclidean(estimator._recipe, False), np.column_stack([0 * groups, groups])
+    whole, left = dispersions(metric, WeightedRows(values, weights), labels)
+    left = left if is_clustering else weights @ estimator._model.errors(values)
     is_comparable = (
         whole
         and getattr(estimator, "center", True) is True
