@@ -4,10 +4,19 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dunsup as du
 from tests.helpers import ABC, write_lake
+
+
+def expected_failures(estimator):
+    if isinstance(estimator, du.FuzzyClustering):  # whatever has predict_proba is taken for one
+        return {f"check_estimator_sparse_{k}": "not a classifier" for k in ("array", "matrix")}
+    if not get_tags(estimator).input_tags.sparse:  # scikit-learn 1.6 runs it all the same
+        return {"check_sample_weight_equivalence_on_sparse_data": "needs dense rows"}
+    return {}
 
 
 @pytest.mark.filterwarnings("ignore::dunsup.DunsupWarning")
@@ -28,12 +37,7 @@ from tests.helpers import ABC, write_lake
         du.FAMD(),
         du.LatentClass(2),
     ],
-    # The check takes whatever has predict_proba for a classifier.
-    expected_failed_checks=lambda estimator: {
-        f"check_estimator_sparse_{kind}": "not a classifier"
-        for kind in ("array", "matrix")
-        if isinstance(estimator, du.FuzzyClustering)
-    },
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

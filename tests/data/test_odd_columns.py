@@ -42,7 +42,7 @@ PANDAS = {
     "far_dates": [dt.date.min, dt.date.max, None, dt.date(2024, 1, 1)],
     "clock": [dt.time(j) for j in range(4)],
     "offsets": [pd.DateOffset(months=j) for j in range(4)],
-    "big_endian": X.astype(">f8"),
+    "big_endian": X.astype(">f8" if pd.__version__ >= "3" else "f8"),  # pandas 2.2 cannot select it
     "long": X.astype(np.longdouble),
     "nothing": [None] * 4,
 }
