@@ -176,9 +176,8 @@ class ManySearch:
         return found
 
     def _weighed(self, reduce: Reduce, candidates: Array) -> Solution:
-        return run_lloyd(reduce, [candidates], self.factor, StoppingRule(1, 0.0), quick=self.quick)[
-            0
-        ]
+        rule = StoppingRule(1, 0.0)
+        return run_lloyd(reduce, [candidates], self.factor, rule, quick=self.quick)[0]
 
     def _reclustered(
         self, reduce: Reduce, candidates: Array, cell: int = _WARD_CELL
@@ -206,9 +205,8 @@ class ManySearch:
             return True
         is_probe = np.arange(self.k) % (self.k // 32 + 2) == 0
         gaps = nearest_squares(centers[is_probe], centers[~is_probe], self.factor)[1]
-        row_cost = nearest_squares(pilot.values[:: len(pilot) // 64 + 1], centers, self.factor)[
-            1
-        ].mean()
+        some = pilot.values[:: len(pilot) // 64 + 1]
+        row_cost = nearest_squares(some, centers, self.factor)[1].mean()
         return not self._are_clear(gaps, row_cost)
 
     def _merges(self, centers: Array, weights: Array, cell: int) -> Array:

@@ -189,7 +189,7 @@ def levels(model: Any, components: Sequence[int] = (1, 2), top: int = 30, ax: An
     strength = mixed.level_contributions_.to_numpy()[:, pair] @ mixed.eigenvalues_[pair]
     if not len(strength):
         raise ValueError("This plot needs categorical columns. For numbers, see `loadings`.")
-    shown = mixed.level_coordinates_.iloc[np.sort(np.argsort(-strength, kind="stable")[:top]), pair]
+    shown = mixed.level_coordinates_.iloc[style.strongest(strength, top), pair]
     figure, ax = panel(ax, 8, 6)
     for number, (column, own) in enumerate(shown.groupby(level="column", sort=False)):
         ax.scatter(*own.to_numpy().T, color=style.colour(number), label=text(column), zorder=3)
@@ -224,7 +224,7 @@ def boxplot(model: Any, data: Any, top: int = 25) -> Figure:
         24 * len(values) * values.shape[1], "A box plot of every feature", "See `loadings`."
     )
     placed = (pca._model.completed(dense(values)) - pca._model.mean) * pca._model.factor
-    shown = np.sort(np.argsort(-placed.var(axis=0), kind="stable")[:top])
+    shown = style.strongest(placed.var(axis=0), top)
     scores = placed @ pca.components_[:top].T
     figure, axes = panels(1, 2, 9, 1.6 + 0.24 * len(shown), sharex=True)
     sides = [

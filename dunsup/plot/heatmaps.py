@@ -19,6 +19,8 @@ from dunsup.plot.style import panel, text
 
 #: Cells have room for their numbers up to this many columns, and the axis for this many names.
 _MOST_WRITTEN, _MOST_TICKS = 12, 40
+#: A column shows medians if they say more for the clusters of over one row in this many.
+_MEDIAN_ONE_IN = 12
 _SHARES = {"cmap": "Blues", "vmin": 0, "vmax": 1}
 _CONTRASTS = {"cmap": "RdBu_r", "vmin": -2.5, "vmax": 2.5}
 
@@ -43,10 +45,6 @@ def _heatmap(
     return image
 
 
-def _strongest(strengths: Any, top: int) -> Array:
-    return np.sort(np.argsort(-np.asarray(strengths), kind="stable")[:top])
-
-
 class _Trait(NamedTuple):
     name: str
     values: Array  # (clusters,)
@@ -68,7 +66,7 @@ def _traits(found: Inspection) -> list[_Trait]:
     numeric, means, traits = contrasts(found), found.moments.means(), []
     for j in _plain_numbers(found):
         name = found.numeric[j].name
-        if found.sizes @ numeric.by_median[:, j] > found.sizes.sum() / _MOST_WRITTEN:
+        if found.sizes @ numeric.by_median[:, j] > found.sizes.sum() / _MEDIAN_ONE_IN:
             own = f"{name} (median)", found.medians[1:-1, j], numeric.of_medians[1:, j]
         else:
             own = name, means[1:-1, j], numeric.of_means[1:, j]
@@ -114,7 +112,7 @@ def centers(
         gaps -= np.average(gaps, 0, sizes)
         spreads = np.sqrt(np.average(gaps**2, 0, sizes) + 1e-300)
         count, traits = recipe.width, []
-        for j in _strongest(spreads * recipe.factor, top):
+        for j in style.strongest(spreads * recipe.factor, top):
             name = recipe.names[j] + " (geometric)" * (recipe.origins[j] in recipe.logged)
             traits.append(_Trait(name, means[:, j], gaps[:, j] / spreads[j], number))
     else:
@@ -124,7 +122,7 @@ def centers(
         unit = "of all rows"
         count = len(traits := _traits(found))
         traits = [
-            traits[j] for j in _strongest([found.sizes[1:] @ x.scores**2 for x in traits], top)
+            traits[j] for j in style.strongest([found.sizes[1:] @ x.scores**2 for x in traits], top)
         ]
     if not traits:
         raise ValueError("This plot needs numbers or categories that vary.")
@@ -162,7 +160,7 @@ def probabilities(model: Any, top: int = 30, ax: Any = None) -> Figure:
     if not classes.probabilities_:
         raise ValueError("This plot needs categorical columns. For numbers, see `centers`.")
     table = pd.concat(classes.probabilities_, axis=1).T
-    shown = table.iloc[_strongest(np.ptp(table.to_numpy(), axis=1), top)]
+    shown = table.iloc[style.strongest(np.ptp(table.to_numpy(), axis=1), top)]
     figure, ax = panel(ax, min(3.6 + 0.6 * table.shape[1], 11), 1.3 + 0.26 * len(shown))
     rows, shares = [f"{column}: {level}" for column, level in shown.index], shown.to_numpy()
     image = _heatmap(ax, shares, lambda i, c: f"{shares[i, c]:.0%}", rows, titles(classes), _SHARES)
@@ -187,7 +185,7 @@ def comparison(result: Any, top: int = 30, ax: Any = None) -> Figure:
         Where to draw. By default, on a new figure.
     """
     table = result.table
-    rows, columns = (_strongest(table.sum(axis=axis), top) for axis in (1, 0))
+    rows, columns = (style.strongest(table.sum(axis=axis), top) for axis in (1, 0))
     shown = table.iloc[rows, columns].rename(index=result.titles[0], columns=result.titles[1])
     shares = shown.to_numpy() / table.to_numpy().sum(axis=1, keepdims=True)[rows]
     figure, ax = panel(ax, min(3.5 + 0.7 * len(columns), 11), 2 + 0.35 * len(rows))

@@ -111,7 +111,7 @@ def pairs(model: Any, data: Any = None, columns: Any = None, top: int = 6) -> Fi
     if not found.numeric:
         raise ValueError("A scatter-plot matrix needs numeric columns.")
     strength = found.sizes[1:] @ contrasts(found).best[1:] ** 2
-    shown = np.sort(np.argsort(-strength.round(9), kind="stable")[: top if columns is None else 12])
+    shown = style.strongest(strength.round(9), top if columns is None else 12)
     rows = found.groups > 0
     values, groups, count = found.numbers[rows][:, shown], found.groups[rows] - 1, len(shown)
     is_logged = np.isin(shown, found.logged)

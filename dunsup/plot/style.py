@@ -112,6 +112,11 @@ def cluster_legend(figure: Any, names: Sequence[str]) -> None:
     figure.legend(keys, map(text, names[: len(keys)]), loc="outside right upper", **options)
 
 
+def strongest(strengths: Any, top: int) -> Array:
+    """The positions of the `top` largest, in their own order. A tie goes to the first."""
+    return np.sort(np.argsort(-np.asarray(strengths), kind="stable")[:top])
+
+
 def having(model: Any, attribute: str, what: str) -> Any:
     """The last estimator of a model or Pipeline that has this attribute."""
     for estimator in reversed(estimators_of(model)):
